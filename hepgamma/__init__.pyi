@@ -1,0 +1,11 @@
+from . import analysis as analysis
+from . import dalitz as dalitz
+from . import flows as flows
+from . import gamma as gamma
+from . import pdf as pdf
+from . import simulate as simulate
+from . import stats as stats
+from .errors import FitError as FitError
+from .errors import InputError as InputError
+
+__version__: str

@@ -1,0 +1,7 @@
+"""`python -m hepgamma`."""
+
+import sys
+
+from hepgamma.cli.main import main
+
+sys.exit(main())

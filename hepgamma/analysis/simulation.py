@@ -1,0 +1,122 @@
+"""Simulated ntuples, with a configuration that reads them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from hepgamma._types import Array, FilePath, Progress, no_progress
+from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.interference import CharmInputs
+from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.errors import InputError
+from hepgamma.io.writing import prepare_folder, write_text, write_tree
+from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, b_decays, cp_tags, double_tags, flavor_tags
+
+CONFIG = "gamma.toml"
+MAX_EVENTS = 100_000_000
+_CHUNK = 1_000_000
+_TREE = "DecayTree"
+_PARTICLES = {"ks": "KS0", "pi_plus": "piplus", "pi_minus": "piminus"}
+_SIGNS = {"flavor": ("D0_ID", 421), "b": ("Bu_ID", 521)}
+
+
+def simulate_dalitz(
+    out: FilePath,
+    *,
+    flavor: int = 200_000,
+    cp: int = 50_000,
+    double_tag: int = 10_000,
+    b: int = 10_000,
+    r_b: float = R_B,
+    delta_b: float = DELTA_B,
+    gamma: float = GAMMA,
+    momenta: bool = False,
+    seed: int = 0,
+    amplitude: CharmInputs | None = None,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> Path:
+    """Write an ntuple for each sample into the folder `out`, and return the path of their configuration.
+
+    `cp` counts the events of each CP sign, and `b` those of each charge; 0 leaves a sample out.
+    Angles are in radians. The ntuples hold s₊ and s₋ in GeV² or, with `momenta`, four-momenta
+    in MeV as LHCb spells them.
+    """
+    counts = {"flavor": flavor, "cp_even": cp, "cp_odd": cp, "double_tag": double_tag, "b": b}
+    if not all(0 <= count <= MAX_EVENTS for count in counts.values()) or not any(counts.values()):
+        raise InputError(f"Each sample can have 0 to {MAX_EVENTS:,} events, and one must have some; got {counts}.")
+    if not (0 <= r_b <= 1 and math.isfinite(delta_b + gamma) and seed >= 0):
+        raise InputError("r_B must lie between 0 and 1, the angles must be finite, and the seed must not be negative.")
+    folder = prepare_folder(out, [CONFIG, *(f"{name}.root" for name, count in counts.items() if count)], overwrite)
+    model = amplitude or Belle2018()
+    generators: dict[str, Callable[[int, np.random.Generator], Any]] = {
+        "flavor": lambda count, rng: flavor_tags(model, count, rng),
+        "cp_even": lambda count, rng: cp_tags(model, +1, count, rng),
+        "cp_odd": lambda count, rng: cp_tags(model, -1, count, rng),
+        "double_tag": lambda count, rng: double_tags(model, count, rng),
+        "b": lambda count, rng: b_decays(model, count, r_b, delta_b, gamma, rng),
+    }
+
+    def chunks(name: str, stream: int) -> Iterator[dict[str, Array]]:
+        # The orientations have their own stream, so that both layouts hold the same events.
+        rng, orientations = np.random.default_rng([seed, stream]).spawn(2)
+        for start in range(0, counts[name], _CHUNK):
+            progress("Simulating", (sum(list(counts.values())[:stream]) + start) / sum(counts.values()))
+            events = generators[name](min(_CHUNK, counts[name] - start), rng)
+            yield _branches(name, events, orientations if momenta else None)
+
+    for stream, name in enumerate(counts):
+        if counts[name]:
+            write_tree(folder / f"{name}.root", _TREE, chunks(name, stream), overwrite)
+    tables = {name: _table(name, momenta) for name, count in counts.items() if count}
+    write_text(folder / CONFIG, f"# {truth_remark(r_b, delta_b, gamma)}\n\n{tomli_w.dumps(tables)}", overwrite)
+    progress("Simulating", 1)
+    return folder / CONFIG
+
+
+def truth_remark(r_b: float = R_B, delta_b: float = DELTA_B, gamma: float = GAMMA) -> str:
+    """A sentence with the true values."""
+    return f"Simulated data, with γ = {math.degrees(gamma):g}°, δ_B = {math.degrees(delta_b):g}° and r_B = {r_b:g}."
+
+
+def _branches(name: str, events: Any, orientations: np.random.Generator | None) -> dict[str, Array]:
+    if name == "double_tag":
+        signal, tag = events
+        return {
+            "s_plus": signal.s_plus,
+            "s_minus": signal.s_minus,
+            "tag_s_plus": tag.s_plus,
+            "tag_s_minus": tag.s_minus,
+        }
+    branches = _momenta(events, orientations) if orientations else {"s_plus": events.s_plus, "s_minus": events.s_minus}
+    if name in _SIGNS:
+        branch, code = _SIGNS[name]
+        branches[branch] = code * events.sign.astype(np.int32)
+    return branches
+
+
+def _momenta(events: DalitzSample, rng: np.random.Generator) -> dict[str, Array]:
+    from hepgamma.simulate.momenta import four_momenta
+
+    daughters = four_momenta(events.s_plus, events.s_minus, events.phase_space, rng)
+    return {
+        f"{prefix}_{axis}": 1000 * values
+        for prefix, daughter in zip(_PARTICLES.values(), daughters, strict=True)
+        for axis, values in zip(("PX", "PY", "PZ", "PE"), daughter, strict=True)
+    }
+
+
+def _table(name: str, momenta: bool) -> dict[str, Any]:
+    table: dict[str, Any] = {"files": f"{name}.root", "tree": _TREE}
+    if name in _SIGNS:
+        table["sign"] = _SIGNS[name][0]
+    if momenta and name != "double_tag":
+        return table | {"particles": _PARTICLES}
+    columns = ["s_plus", "s_minus", *(["tag_s_plus", "tag_s_minus"] if name == "double_tag" else [])]
+    return table | {"columns": {column: column for column in columns}}

@@ -1,0 +1,11 @@
+from .amplitude import AmplitudeModel as AmplitudeModel
+from .belle2018 import Belle2018 as Belle2018
+from .interference import CharmInputs as CharmInputs
+from .interference import Terms as Terms
+from .interference import cp_rate as cp_rate
+from .interference import double_tag_rate as double_tag_rate
+from .interference import flavor_rate as flavor_rate
+from .phase_space import PhaseSpace as PhaseSpace
+from .phase_space import mirror as mirror
+from .reading import read_sample as read_sample
+from .sample import DalitzSample as DalitzSample

@@ -1,0 +1,76 @@
+"""How a configuration describes a sample of D → KS π π decays."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from hepgamma.errors import InputError
+from hepgamma.io.config import SampleTable, Table
+
+
+class Particles(Table):
+    """The prefixes of the daughters' four-momentum branches."""
+
+    ks: str
+    pi_plus: str
+    pi_minus: str
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len({self.ks, self.pi_plus, self.pi_minus}) < 3:
+            raise InputError("ks, pi_plus and pi_minus must be three different prefixes.")
+        return self
+
+
+class Columns(Table):
+    """The branches that hold m²(KS π±), or else m(KS π±), and the charge of the pion in the first."""
+
+    s_plus: str | None = None
+    s_minus: str | None = None
+    m_plus: str | None = None
+    m_minus: str | None = None
+    pi_plus_charge: str | None = None
+
+    @model_validator(mode="after")
+    def _one_pair(self) -> Self:
+        pair = self.model_dump(exclude_none=True, include={"s_plus", "s_minus", "m_plus", "m_minus"})
+        if set(pair) not in ({"s_plus", "s_minus"}, {"m_plus", "m_minus"}) or len(set(pair.values())) < 2:
+            raise InputError("Name two different branches: s_plus and s_minus, or m_plus and m_minus.")
+        return self
+
+
+class DoubleTagColumns(Table):
+    """The Dalitz variables of both D mesons."""
+
+    s_plus: str
+    s_minus: str
+    tag_s_plus: str
+    tag_s_minus: str
+
+
+class DalitzTable(SampleTable):
+    """A sample with one D decay per row."""
+
+    particles: Particles | None = None
+    columns: Columns | None = None
+    sign: str | None = None
+    swap_pions_for_sign: Literal[-1, 1] | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.particles is None) == (self.columns is None):
+            raise InputError(
+                "Give either particles = { ks = ..., pi_plus = ..., pi_minus = ... } "
+                "or columns = { s_plus = ..., s_minus = ... }."
+            )
+        if self.swap_pions_for_sign and not self.sign:
+            raise InputError("swap_pions_for_sign needs `sign`.")
+        return self
+
+
+class DoubleTagTable(SampleTable):
+    """A sample of ψ(3770) events in which both D mesons decay to KS π π."""
+
+    columns: DoubleTagColumns

@@ -1,0 +1,4 @@
+from .architecture import Architecture as Architecture
+from .bijector import SplineBijector as SplineBijector
+from .flow import SplineFlow as SplineFlow
+from .training import Schedule as Schedule

@@ -1,0 +1,31 @@
+"""The settings with which charm inputs are learned."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from hepgamma._types import Preset
+from hepgamma.errors import InputError
+from hepgamma.io.config import Table
+from hepgamma.stats.covariance import MIN_REPLICAS
+
+LearnedMethod = Literal["h-network", "three-flow"]
+MAX_REPLICAS = 1000
+
+
+class Learning(Table):
+    """The keywords of `learn_charm_inputs`."""
+
+    method: LearnedMethod = "h-network"
+    preset: Preset = "default"
+    replicas: int = Field(10, ge=0, le=MAX_REPLICAS)
+    seed: int = Field(0, ge=0)
+
+    @field_validator("replicas")
+    @classmethod
+    def _enough(cls, replicas: int) -> int:
+        if 0 < replicas < MIN_REPLICAS:
+            raise InputError(f"An error needs at least {MIN_REPLICAS} replicas.")
+        return replicas

@@ -1,0 +1,160 @@
+"""The fit of B± → D K± for γ, with the charm inputs' share of the error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgamma._types import Array
+from hepgamma.dalitz.interference import CharmInputs
+from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.errors import FitError, InputError, suggestion
+from hepgamma.gamma.bias import expected_shift
+from hepgamma.gamma.checks import check_b_sample
+from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, polar_point
+from hepgamma.gamma.rates import CHARGES, canonical, nearest_equivalent
+from hepgamma.stats.covariance import replica_covariance
+from hepgamma.stats.estimate import Estimate, format_table
+from hepgamma.stats.newton import lowest_minimum, minimize
+
+CARTESIAN = ("x_plus", "y_plus", "x_minus", "y_minus")
+POLAR = ("r_B", "delta_B", "gamma")
+# Closer to zero than this many errors, r_B leaves the angles too far from Gaussian for an error bar to cover.
+MIN_SIGNIFICANCE = 3.0
+NO_ANGLES = (
+    f"r_B is within {MIN_SIGNIFICANCE:g} errors of zero, where no error bar on γ or δ_B would cover. "
+    "Only x± and y± are given."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class GammaFit:
+    """(x±, y±), and (r_B, δ_B, γ) from a fit of their own. Angles are in radians, with γ in [0, π).
+
+    `polar` is None if r_B is within three errors of zero.
+    """
+
+    cartesian: Estimate
+    polar: Estimate | None
+
+    def value(self, name: str) -> float:
+        """The value of r_B, delta_B, gamma, x_plus, y_plus, x_minus or y_minus."""
+        return self._holding(name).value(name)
+
+    def error(self, name: str, source: str | None = None) -> float:
+        """The whole error, or its part from "b_statistics", "charm_statistics" or "learning_bias"."""
+        return self._holding(name).error(name, source)
+
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """The parameters as result.json holds them, with angles in degrees."""
+        polar = dict(reversed(self.polar.parameters().items())) if self.polar else {}
+        return polar | self.cartesian.parameters()
+
+    def _holding(self, name: str) -> Estimate:
+        if name in CARTESIAN:
+            return self.cartesian
+        if name not in POLAR:
+            raise InputError(f"There is no parameter {name!r}. {suggestion(name, POLAR + CARTESIAN)}")
+        if self.polar is None:
+            raise FitError(NO_ANGLES)
+        return self.polar
+
+    def __repr__(self) -> str:
+        return format_table(self.parameters()) + ("" if self.polar else f"\n{NO_ANGLES}")
+
+
+def fit_gamma(sample: DalitzSample, inputs: CharmInputs) -> GammaFit:
+    """Fit a sample of B+ and B− by unbinned maximum likelihood, with each charge normalised on its own.
+
+    It needs no start: a scan finds the global minimum. With learned inputs the fit is repeated on
+    each replica, and the error includes their spread and the networks' bias.
+    """
+    _require_replicas(inputs)
+    check_b_sample(sample, inputs)
+    events = [(part.points(), part.event_weights) for part in map(sample.of_sign, CHARGES)]
+    fit = fit_likelihood(b_likelihood(events, inputs))
+    if not inputs.is_learned:
+        return fit
+
+    cartesian, polar = [], []
+    for replica in inputs.replicas:
+        likelihood = b_likelihood(events, replica)
+        cartesian.append(minimize(likelihood.cartesian, fit.cartesian.values).point)
+        if fit.polar:
+            polar.append(minimize(likelihood.polar, fit.polar.values).point)
+    shift = expected_shift(inputs, fit.cartesian.values)
+    total = _with_charm(fit.cartesian, replica_covariance(cartesian), shift)
+    if fit.polar is None:
+        return GammaFit(total, None)
+    shift = _polar_shift(inputs, fit.polar.values)
+    return GammaFit(total, _if_significant(_with_charm(fit.polar, replica_covariance(polar), shift)))
+
+
+def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike], values: ArrayLike) -> Array:
+    """What learned inputs add to the covariance of a fit of your own: their statistics and their bias.
+
+    `fit(inputs)` returns (r_B, δ_B, γ) or (x+, y+, x−, y−), and `values` is what it gave for the
+    inputs themselves. Add the result to that fit's covariance.
+    """
+    _require_replicas(inputs)
+    values = np.asarray(values, dtype=float)
+    if values.shape not in ((3,), (4,)):
+        raise InputError(f"Give the values of {POLAR} or of {CARTESIAN}, not an array of shape {values.shape}.")
+    if not inputs.is_learned:
+        return np.zeros((len(values), len(values)))
+    replicas = [np.asarray(fit(replica), dtype=float) for replica in inputs.replicas]
+    if len(values) == len(POLAR):
+        shift = _polar_shift(inputs, values)
+        replicas = [nearest_equivalent(replica, values) for replica in replicas]
+    else:
+        shift = expected_shift(inputs, values)
+    return replica_covariance(replicas) + np.outer(shift, shift)
+
+
+def b_likelihood(events: Sequence[tuple[Array, Array]], inputs: CharmInputs) -> BLikelihood:
+    """The likelihood of the (square-plot points, weights) of B+ and of B−."""
+    return BLikelihood(
+        tuple(
+            ChargeLikelihood.of(inputs.square_terms(points), inputs.integrals, weights, charge)
+            for charge, (points, weights) in zip(CHARGES, events, strict=True)
+        )
+    )
+
+
+def fit_likelihood(likelihood: BLikelihood) -> GammaFit:
+    """The global minimum, with the B sample's own errors only."""
+    try:
+        cartesian_start, polar_start = likelihood.global_minima()
+        minimum = minimize(likelihood.cartesian, cartesian_start)
+        cartesian = Estimate(CARTESIAN, minimum.point, {"b_statistics": likelihood.cartesian_covariance(minimum)})
+        plus, minus = minimum.point[0::2] + 1j * minimum.point[1::2]
+        nearest = polar_point((abs(plus) + abs(minus)) / 2, float(np.angle(plus)), float(np.angle(minus)))
+        values = np.array(canonical(*lowest_minimum(likelihood.polar, [nearest, polar_start]).point))
+    except FitError as error:
+        raise FitError(f"{error} The B sample is too small, or its weights are too uneven, to fix x± and y±.") from None
+    covariance = likelihood.polar_covariance(likelihood.polar(values))
+    polar = Estimate(POLAR, values, {"b_statistics": covariance}, angles=frozenset(POLAR[1:]))
+    return GammaFit(cartesian, _if_significant(polar))
+
+
+def _require_replicas(inputs: CharmInputs) -> None:
+    if inputs.is_learned and not inputs.replicas:
+        raise InputError("These inputs have no replicas, so their error is unknown. Learn them with replicas=10.")
+
+
+def _polar_shift(inputs: CharmInputs, polar: Array) -> Array:
+    """The change of (r_B, δ_B, γ) that comes closest to the expected shift of (x±, y±)."""
+    cartesian, jacobian, _ = polar_map(polar)
+    return np.linalg.lstsq(jacobian, expected_shift(inputs, cartesian), rcond=None)[0]
+
+
+def _with_charm(estimate: Estimate, statistics: Array, shift: Array) -> Estimate:
+    return estimate.with_source("charm_statistics", statistics).with_source("learning_bias", np.outer(shift, shift))
+
+
+def _if_significant(polar: Estimate) -> Estimate | None:
+    return polar if polar.value("r_B") > MIN_SIGNIFICANCE * polar.error("r_B") else None

@@ -1,0 +1,87 @@
+"""From charm samples to inputs whose error is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hepgamma._types import Preset, Progress, no_progress
+from hepgamma.dalitz.amplitude import AmplitudeModel
+from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.interference import cp_rate, flavor_rate
+from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.gamma.bias import bias_map
+from hepgamma.gamma.checks import check_charm_samples
+from hepgamma.gamma.config import LearnedMethod, Learning
+from hepgamma.gamma.learned import LearnedInputs
+from hepgamma.gamma.trainer import Trainer
+from hepgamma.stats.weights import effective_size
+
+_RATES = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
+_DATA, _REPLICA, _CLOSURE = range(3)  # each training has its own stream of random numbers
+
+
+def learn_charm_inputs(
+    flavor: DalitzSample,
+    cp_even: DalitzSample,
+    cp_odd: DalitzSample,
+    *,
+    method: LearnedMethod = "h-network",
+    preset: Preset = "default",
+    replicas: int = 10,
+    seed: int = 0,
+    amplitude: AmplitudeModel | None = None,
+    progress: Progress = no_progress,
+) -> LearnedInputs:
+    """Learn K from flavour tags, and cos Δδ from CP tags.
+
+    The networks are trained again on `replicas` bootstrap replicas of the samples, for the charm
+    statistics, and on half as many toys of the same sizes, for their bias. `replicas=0` skips
+    both, and gives inputs that can be plotted and sampled but that `fit_gamma` refuses.
+
+    `amplitude`, by default the Belle 2018 model, gives the sign of S and the truth of those toys.
+    """
+    settings = Learning.from_dict(
+        {"method": method, "preset": preset, "replicas": replicas, "seed": seed}, source="the arguments"
+    )
+    model = amplitude or Belle2018()
+    check_charm_samples(flavor, cp_even, cp_odd, model)
+    samples = [(sample.points(), sample.event_weights) for sample in (flavor.as_d0(), cp_even, cp_odd)]
+    sizes = [effective_size(weights) for _, weights in samples]
+    trainer = Trainer(method, preset, sizes, model.table.S > 0, model.phase_space)
+    nominal = trainer.train(samples, np.random.default_rng([seed, _DATA]), partial(progress, "Training"))
+
+    def stepping(task: str, index: int, count: int) -> Callable[[float], None]:
+        return lambda done: progress(task, (index + done) / count)
+
+    bootstrapped = []
+    for index in range(replicas):
+        rng = np.random.default_rng([seed, _REPLICA, index])
+        # As weights, an event's copies stay together, and so cannot reach both training and validation.
+        resampled = [(points, weights * rng.poisson(size=len(weights))) for points, weights in samples]
+        bootstrapped.append(trainer.train(resampled, rng, stepping("Bootstrap replicas", index, replicas)))
+        del resampled
+    del samples
+
+    maps, toys = [], max(replicas // 2, min(replicas, 3))
+    for index in range(toys):
+        rng = np.random.default_rng([seed, _CLOSURE, index])
+        drawn = [
+            (model.sample(rate, round(size), rng), np.broadcast_to(1.0, round(size)))
+            for rate, size in zip(_RATES, sizes, strict=True)
+        ]
+        maps.append(bias_map(trainer.train(drawn, rng, stepping("Toys for the bias", index, toys)), model))
+        del drawn
+
+    read = {"flavor": flavor, "cp_even": cp_even, "cp_odd": cp_odd}
+    provenance = settings.model_dump() | {
+        "bias_toys": toys,
+        "amplitude": model.name,
+        "samples": {name: sample.summary() for name, sample in read.items()},
+    }
+    return replace(
+        nominal, replicas=bootstrapped, bias=np.mean(maps, axis=0) if maps else nominal.bias, provenance=provenance
+    )

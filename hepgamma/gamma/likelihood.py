@@ -1,0 +1,155 @@
+"""The B± likelihood with its derivatives. K, K̄, C and S are evaluated once, before the fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hepgamma._types import Array
+from hepgamma.dalitz.interference import Terms
+from hepgamma.gamma.rates import CHARGES, b_basis, combine, to_cartesian
+from hepgamma.stats.covariance import sandwich
+from hepgamma.stats.newton import Expansion, lowest_minimum
+
+_SCAN_RADII = np.array([0.02, 0.05, 0.08, 0.11, 0.15, 0.2, 0.27, 0.36, 0.5, 0.7, 1.0])
+_SCAN_PHASES = np.linspace(0, 2 * np.pi, 18, endpoint=False)
+_SCAN_EVENTS = 2000
+_STARTS = 4
+_FLOOR = 1e-100  # rounding can take a vanishing rate just below zero
+
+
+@dataclass(frozen=True, eq=False)
+class ChargeLikelihood:
+    """The negative log-likelihood of one B charge, as a function of its (x, y)."""
+
+    basis: Array
+    integrals: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, terms: Terms, integrals: Terms, weights: Array, charge: int) -> ChargeLikelihood:
+        """From the terms at the events, and their integrals.
+
+        The weights are scaled by Σw/Σw², so that the value is in units of likelihood whatever their size.
+        """
+        scaled = weights * (weights.sum() / np.square(weights).sum())
+        return cls(np.array(b_basis(terms, charge)), np.array(b_basis(integrals, charge)), scaled)
+
+    def expand(self, point: Array) -> Expansion:
+        """The value, gradient and Hessian at (x, y)."""
+        parts = [(self.basis, -self.weights), (self.integrals[:, None], self.weights.sum(keepdims=True))]
+        value, gradient, hessian = 0.0, np.zeros(2), np.zeros((2, 2))
+        for basis, weights in parts:
+            rate, slopes = _log_slopes(basis, point)
+            weighted = slopes * weights
+            value += _dot(weights, np.log(rate))
+            gradient += weighted.sum(axis=1)
+            hessian += 2 * _dot(weights, basis[1] / rate) * np.eye(2) - np.einsum("in,jn->ij", weighted, slopes)
+        return Expansion(point, value, gradient, hessian)
+
+    def score_products(self, point: Array, hessian: Array) -> Array:
+        """The variance of the gradient: the Hessian itself, unless the weights differ."""
+        if np.ptp(self.weights) == 0:
+            return hessian
+        scores = _log_slopes(self.basis, point)[1] - _log_slopes(self.integrals[:, None], point)[1]
+        return np.asarray((scores * self.weights**2) @ scores.T)
+
+    def thinned(self) -> ChargeLikelihood:
+        """The likelihood of few enough events to be scanned."""
+        stride = max(len(self.weights) // _SCAN_EVENTS, 1)
+        return ChargeLikelihood(self.basis[:, ::stride].copy(), self.integrals, self.weights[::stride].copy())
+
+    def scan(self) -> Array:
+        """The value on a polar grid of (x, y): one row per radius."""
+        rows = []
+        for radius in _SCAN_RADII:
+            x, y = to_cartesian(radius, _SCAN_PHASES[:, None], 0, +1)
+            ratio = np.maximum(combine(self.basis, x, y), _FLOOR) / combine(self.integrals, x, y)
+            rows.append(-np.log(ratio) @ self.weights)
+        return np.array(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class BLikelihood:
+    """Both charges together, each normalised on its own: in (x+, y+, x−, y−) or in (r_B, δ_B, γ)."""
+
+    charges: tuple[ChargeLikelihood, ...]
+
+    def cartesian(self, point: Array) -> Expansion:
+        """The value and derivatives in (x+, y+, x−, y−)."""
+        plus, minus = (part.expand(xy) for part, xy in zip(self.charges, point.reshape(2, 2), strict=True))
+        gradient = np.concatenate([plus.gradient, minus.gradient])
+        return Expansion(point, plus.value + minus.value, gradient, _block_diagonal(plus.hessian, minus.hessian))
+
+    def polar(self, point: Array) -> Expansion:
+        """The value and derivatives in (r_B, δ_B, γ)."""
+        xy, jacobian, curvature = polar_map(point)
+        inner = self.cartesian(xy)
+        hessian = jacobian.T @ inner.hessian @ jacobian + np.tensordot(inner.gradient, curvature, axes=1)
+        return Expansion(point, inner.value, inner.gradient @ jacobian, hessian)
+
+    def global_minima(self) -> tuple[Array, Array]:
+        """Starts beside the lowest minimum in (x±, y±) and in (r_B, δ_B, γ), from a scan of some of the events."""
+        thinned = BLikelihood(tuple(part.thinned() for part in self.charges))
+        scans = [part.scan() for part in thinned.charges]
+        cartesian = []
+        for part, scan in zip(thinned.charges, scans, strict=True):
+            radii, phases = np.unravel_index(np.argsort(scan, axis=None)[:_STARTS], scan.shape)
+            starts = np.transpose(to_cartesian(_SCAN_RADII[radii], _SCAN_PHASES[phases], 0, +1))
+            cartesian.append(lowest_minimum(part.expand, starts).point)
+        # At one radius the two charges' phases are independent, so each takes its best.
+        radius = np.argmin(sum(scan.min(axis=1) for scan in scans))
+        plus, minus = (_SCAN_PHASES[np.argmin(scan[radius])] for scan in scans)
+        return np.concatenate(cartesian), polar_point(_SCAN_RADII[radius], plus, minus)
+
+    def cartesian_covariance(self, minimum: Expansion) -> Array:
+        """The covariance of (x±, y±): Hesse, or the sandwich for weighted events."""
+        return sandwich(minimum.hessian, self._score_products(minimum))
+
+    def polar_covariance(self, minimum: Expansion) -> Array:
+        """The covariance of (r_B, δ_B, γ): Hesse, or the sandwich for weighted events."""
+        xy, jacobian, _ = polar_map(minimum.point)
+        inner = self.cartesian(xy)
+        excess = jacobian.T @ (self._score_products(inner) - inner.hessian) @ jacobian
+        return sandwich(minimum.hessian, minimum.hessian + excess)
+
+    def _score_products(self, cartesian: Expansion) -> Array:
+        halves = zip(self.charges, (slice(0, 2), slice(2, 4)), strict=True)
+        return _block_diagonal(
+            *(part.score_products(cartesian.point[half], cartesian.hessian[half, half]) for part, half in halves)
+        )
+
+
+def polar_point(radius: float, phase_plus: float, phase_minus: float) -> Array:
+    """(r_B, δ_B, γ), from the phases of x± + i y±."""
+    return np.array([radius, (phase_plus + phase_minus) / 2, (phase_plus - phase_minus) / 2])
+
+
+def polar_map(point: Array) -> tuple[Array, Array, Array]:
+    """(x+, y+, x−, y−) at (r_B, δ_B, γ), with its first and second derivatives."""
+    radius, values, jacobian, curvature = point[0], [], [], []
+    for charge in CHARGES:
+        cos, sin = to_cartesian(1, point[1], point[2], charge)
+        radial, angular = np.array([1, 0, 0]), np.array([0, 1, charge])
+        mixed = np.outer(radial, angular) + np.outer(angular, radial)
+        for along, across in ((cos, -sin), (sin, cos)):
+            values.append(radius * along)
+            jacobian.append(along * radial + radius * across * angular)
+            curvature.append(across * mixed - radius * along * np.outer(angular, angular))
+    return np.array(values), np.array(jacobian), np.array(curvature)
+
+
+def _log_slopes(basis: Array, point: Array) -> tuple[Array, Array]:
+    """The rate, and the gradient of its logarithm."""
+    rate = np.maximum(combine(basis, *point), _FLOOR)
+    return rate, (basis[2:] + 2 * point[:, None] * basis[1]) / rate
+
+
+def _dot(first: Array, second: Array) -> float:
+    # BLAS would wake its threads for this, which costs more than the sum.
+    return float(np.einsum("n,n->", first, second))
+
+
+def _block_diagonal(first: Array, second: Array) -> Array:
+    return np.block([[first, np.zeros((2, 2))], [np.zeros((2, 2)), second]])

@@ -1,0 +1,58 @@
+"""One training of the networks behind K, C and S."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hepgamma._types import Array, Preset
+from hepgamma.dalitz.phase_space import PhaseSpace, fold
+from hepgamma.flows.flow import SplineFlow
+from hepgamma.flows.presets import flow_settings
+from hepgamma.gamma.h_network import HNetwork, h_settings
+from hepgamma.gamma.learned import LearnedInputs
+from hepgamma.gamma.three_flow import ThreeFlow
+
+Events = tuple[Array, Array]
+"""Square-plot points and their weights."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """Trains the same networks in the same way on the data, on its replicas and on closure toys.
+
+    `sizes` are the effective sizes of the flavour, CP-even and CP-odd samples, and fix the settings.
+    """
+
+    method: str
+    preset: Preset
+    sizes: Sequence[float]
+    positive_sine: Array
+    phase_space: PhaseSpace
+
+    def train(
+        self, samples: Sequence[Events], rng: np.random.Generator, progress: Callable[[float], None]
+    ) -> LearnedInputs:
+        """Learn from the flavour (as D0), CP-even and CP-odd samples."""
+        stages = 2 if self.method == "h-network" else 3
+
+        def flow(stage: int, points: Array, weights: Array) -> SplineFlow:
+            architecture, schedule = flow_settings(self.preset, self.sizes[stage])
+            model = SplineFlow(
+                int(rng.integers(2**31)), preset=self.preset, architecture=architecture, schedule=schedule
+            )
+            return model.fit(points, weights, lambda _, done: progress((stage + done) / stages))
+
+        flavor, tags = flow(0, *samples[0]), samples[1:]
+        phase: HNetwork | ThreeFlow
+        if self.method == "h-network":
+            settings = h_settings(self.preset, sum(self.sizes[1:]) / 2)
+            phase = HNetwork.fit(
+                flavor.prob, tags, settings, self.phase_space, rng, lambda done: progress((1 + done) / 2)
+            )
+        else:
+            even, odd = (flow(stage, fold(points), weights) for stage, (points, weights) in enumerate(tags, 1))
+            phase = ThreeFlow(flavor, even, odd)
+        return LearnedInputs(flavor, phase, self.positive_sine, self.phase_space)

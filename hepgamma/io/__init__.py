@@ -1,0 +1,1 @@
+"""Ntuples to checked columns, and saved models."""

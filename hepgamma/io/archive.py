@@ -1,0 +1,60 @@
+"""Saved models: a NumPy .npz file of arrays and one JSON text, with no pickle or code."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hepgamma._types import Array, FilePath
+from hepgamma.errors import InputError
+from hepgamma.io.writing import atomic_path
+
+FORMAT_VERSION = 1
+State = dict[str, Any]
+"""What JSON can hold, with NumPy arrays anywhere in it."""
+Model = TypeVar("Model")
+
+
+def save_archive(path: FilePath, kind: str, state: State, overwrite: bool = False) -> None:
+    """Write the state of a model of this kind."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Array | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        name = f"array_{len(arrays)}"
+        arrays[name] = value
+        return {"$array": name}
+
+    text = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "state": state}, default=set_aside)
+    with atomic_path(path, overwrite) as scratch, scratch.open("wb") as stream:
+        np.savez_compressed(stream, contents=np.frombuffer(text.encode(), dtype=np.uint8), **arrays)
+
+
+def load_archive(path: FilePath, kind: str, build: Callable[[State], Model]) -> Model:
+    """Read a model of this kind, and `build` it from its state."""
+    try:
+        with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
+            contents = json.loads(
+                arrays["contents"].tobytes(),
+                object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item,
+            )
+        if contents["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {contents['format_version']}, and this hepgamma reads up to "
+                f"{FORMAT_VERSION}. Upgrade hepgamma."
+            )
+        if contents["kind"] != kind:
+            raise InputError(f"{path} holds a saved {contents['kind']!r}, where {kind!r} is needed.")
+        return build(contents["state"])
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is truncated, or is no {kind!r} file that hepgamma saved ({error}).") from error

@@ -1,0 +1,65 @@
+"""Writes that either finish or leave nothing, and that replace a file only when asked."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from hepgamma._types import Array, FilePath
+from hepgamma.errors import InputError
+
+
+def prepare_folder(folder: FilePath, names: Iterable[str], overwrite: bool = False) -> Path:
+    """Create `folder`, and check before any work starts that these files can be written there."""
+    folder = Path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}. Choose another.") from error
+    for name in names:
+        if (folder / name).exists() and not overwrite:
+            raise InputError(
+                f"{folder / name} exists already. Choose another place, or replace it with --overwrite "
+                "(overwrite=True in Python)."
+            )
+    return folder
+
+
+@contextmanager
+def atomic_path(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
+    """A scratch file to write, which takes the place of `path` when the block ends without an error."""
+    path = Path(path)
+    prepare_folder(path.parent, [path.name], overwrite)
+    scratch = path.with_name(f".hepgamma-{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        with scratch.open("r+b") as stream:
+            os.fsync(stream.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise InputError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: FilePath, text: str, overwrite: bool = False) -> None:
+    """Write UTF-8 text."""
+    with atomic_path(path, overwrite) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_tree(path: FilePath, tree: str, chunks: Iterable[Mapping[str, Array]], overwrite: bool = False) -> None:
+    """Write a ROOT file with one TTree, a chunk of columns at a time."""
+    import uproot
+
+    # Random floats hardly compress, and trying would take most of the time.
+    with atomic_path(path, overwrite) as scratch, uproot.recreate(scratch.open("w+b"), compression=None) as file:
+        for index, chunk in enumerate(chunks):
+            if index == 0:
+                branches = file.mktree(tree, {name: values.dtype for name, values in chunk.items()})
+            branches.extend(chunk)

@@ -1,0 +1,90 @@
+"""What every figure shares: the style, and a histogram with its pulls."""
+
+from __future__ import annotations
+
+import io
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import hist
+import matplotlib.style
+import mplhep
+import numpy as np
+from matplotlib.figure import Figure
+
+from hepgamma._types import Array
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
+_STYLE = {
+    "font.size": 10,
+    "xtick.direction": "in",
+    "ytick.direction": "in",
+    "xtick.top": True,
+    "ytick.right": True,
+    "legend.frameon": False,
+    "axes.titlesize": 11,
+    "axes.formatter.limits": (-4, 7),
+}
+_MIN_EXPECTED = 5  # below this many events a bin's pull is not Gaussian
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A finished figure, under the name of its file."""
+
+    name: str
+    title: str
+    caption: str
+    png: bytes
+
+    @classmethod
+    def of(cls, figure: Figure, name: str, title: str, caption: str) -> Plot:
+        """Render a figure."""
+        stream = io.BytesIO()
+        figure.savefig(stream, format="png", dpi=110)
+        return cls(name, title, caption, stream.getvalue())
+
+
+def style() -> AbstractContextManager[None]:
+    """A block in which figures have the report's look, whatever the user's own settings."""
+    return matplotlib.style.context(["default", _STYLE])
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure that pyplot does not know of, so that it opens no window."""
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def filled(edges: Array, values: Array, weights: Array | None) -> hist.Hist:
+    """A histogram with equal bins and sums of squared weights."""
+    axis = hist.axis.Regular(len(edges) - 1, edges[0], edges[-1], flow=False)
+    return hist.Hist(axis, storage=hist.storage.Weight()).fill(values, weight=weights)
+
+
+def draw_data(axes: Any, counts: Array, errors: Array, edges: Array) -> None:
+    """Points with error bars."""
+    mplhep.histplot(counts, edges, yerr=errors, ax=axes, histtype="errorbar", color="black", markersize=4, label="data")
+
+
+def draw_with_pulls(top: Any, bottom: Any, data: hist.Hist, shape: Array, label: str) -> None:
+    """Data, a model's `shape` scaled to them, and the pulls below."""
+    edges, counts, variances = data.axes[0].edges, data.values(), np.asarray(data.variances())
+    expected = shape * counts.sum() / shape.sum()
+    draw_data(top, counts, np.sqrt(variances), edges)
+    mplhep.histplot(expected, edges, ax=top, color=BLUE, yerr=False, label=label)
+    top.set(xlim=edges[[0, -1]], ylim=(min(0, counts.min()), 1.25 * max(counts.max(), expected.max())))
+    top.tick_params(labelbottom=False)
+
+    # The model gives the variance, since an empty bin would give none. sWeights add that of the background.
+    mean_weight = variances.sum() / counts.sum()
+    variance = np.maximum(variances + mean_weight * (expected - counts), 1e-300)
+    shown = expected > _MIN_EXPECTED * mean_weight
+    pulls = np.where(shown, counts - expected, 0) / np.sqrt(variance)
+    mplhep.histplot(pulls, edges, ax=bottom, histtype="fill", color=GREY, yerr=False)
+    reach = max(4.0, 1.1 * np.abs(pulls).max())
+    bottom.set(xlim=edges[[0, -1]], ylim=(-reach, reach))
+    top.text(
+        0.97, 0.95, f"χ² = {pulls @ pulls:.0f} / {shown.sum()} bins", ha="right", va="top", transform=top.transAxes
+    )

@@ -1,0 +1,83 @@
+"""Fitted values with a covariance that keeps its sources apart."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hepgamma._types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Named values, and the covariance from each independent source. Angles are in radians.
+
+    >>> estimate = Estimate(("a",), np.array([1.0]), {"data": np.array([[0.09]])})
+    >>> estimate.with_source("inputs", np.array([[0.16]])).error("a")
+    0.5
+    """
+
+    names: tuple[str, ...]
+    values: Array
+    sources: Mapping[str, Array]
+    angles: frozenset[str] = frozenset()
+
+    @property
+    def covariance(self) -> Array:
+        """The sum over the sources."""
+        return np.asarray(np.sum(list(self.sources.values()), axis=0))
+
+    def value(self, name: str) -> float:
+        """The central value of a parameter."""
+        return float(self.values[self.names.index(name)])
+
+    def error(self, name: str, source: str | None = None) -> float:
+        """A parameter's whole error, or the part from one source."""
+        index = self.names.index(name)
+        return math.sqrt((self.covariance if source is None else self.sources[source])[index, index])
+
+    def with_source(self, source: str, covariance: Array) -> Estimate:
+        """A copy with one more source of error."""
+        return replace(self, sources={**self.sources, source: covariance})
+
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """Each parameter as files and tables give it, with angles in degrees."""
+        return {
+            name: {
+                "value": scale * self.value(name),
+                "error": scale * self.error(name),
+                "unit": "deg" if name in self.angles else "",
+                "error_breakdown": {source: scale * self.error(name, source) for source in self.sources},
+            }
+            for name, scale in zip(self.names, self._file_scales.tolist(), strict=True)
+        }
+
+    def covariance_in_degrees(self) -> Array:
+        """The covariance in the units of `parameters`."""
+        return self.covariance * np.outer(self._file_scales, self._file_scales)
+
+    @property
+    def _file_scales(self) -> Array:
+        return np.array([180 / math.pi if name in self.angles else 1.0 for name in self.names])
+
+
+def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """A heading and one row for each of `Estimate.parameters`, rounded to two digits of the error."""
+    sources = list(next(iter(parameters.values()))["error_breakdown"])
+    rows = [["parameter", "value", "error", *(source.replace("_", " ") for source in sources)]]
+    for name, entry in parameters.items():
+        digits = max(0, 1 - math.floor(math.log10(entry["error"])))
+        numbers = [entry["value"], entry["error"], *(entry["error_breakdown"][source] for source in sources)]
+        rows.append([name, *(f"{number:.{digits}f}{'°' if entry['unit'] == 'deg' else ''}" for number in numbers)])
+    return rows
+
+
+def format_table(parameters: Mapping[str, Mapping[str, Any]]) -> str:
+    """`table_rows` as aligned text."""
+    rows = table_rows(parameters)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

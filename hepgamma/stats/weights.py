@@ -1,0 +1,28 @@
+"""Event weights."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgamma._types import Array
+from hepgamma.errors import InputError
+
+
+def checked_weights(weights: ArrayLike | None, count: int) -> Array:
+    """One finite weight per event, with a positive sum. `None` gives ones."""
+    if weights is None:
+        return np.broadcast_to(1.0, count)
+    weights = np.asarray(weights, dtype=float)
+    if weights.shape != (count,):
+        raise InputError(f"There are {count:,} events, but the weights have the shape {weights.shape}.")
+    if not np.all(np.isfinite(weights)):
+        raise InputError("Some event weights are NaN or infinite. Remove those events.")
+    if not weights.sum() > 0:
+        raise InputError(f"The event weights add up to {weights.sum():g}. Their sum must be positive.")
+    return weights
+
+
+def effective_size(weights: Array) -> float:
+    """(Σw)²/Σw², the number of unweighted events that would be as precise."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
