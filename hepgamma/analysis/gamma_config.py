@@ -23,8 +23,8 @@ class GammaSettings(Table):
 
     method: Method | None = None
     preset: Preset = "default"
-    replicas: int = Field(10, ge=MIN_REPLICAS, le=MAX_REPLICAS)
-    seed: int = Field(0, ge=0)
+    replicas: int = Field(default=10, ge=MIN_REPLICAS, le=MAX_REPLICAS)
+    seed: int = Field(default=0, ge=0)
     inputs: str | None = None
 
     @field_validator("inputs")

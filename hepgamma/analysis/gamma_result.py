@@ -6,6 +6,7 @@ import json
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.fit import NO_ANGLES, GammaFit
+from hepgamma.gamma.goodness import Goodness, goodness_of_fit
 from hepgamma.io.writing import atomic_path, prepare_folder, write_text
 from hepgamma.stats.estimate import format_table, table_rows
 
 RESULT_FORMAT_VERSION = 1
 RESULT, REPORT, PLOTS, SAVED_INPUTS = "result.json", "report.html", "gamma-plots", "charm-inputs.npz"
 OUTPUTS = (RESULT, REPORT, PLOTS)
+_POOR_FIT = 1e-4
 _LIBRARIES = ("numpy", "scipy", "tensorflow", "uproot", "awkward", "vector")
 
 
@@ -42,10 +45,24 @@ class GammaResult:
         """Where K, C and S came from."""
         return str(self.inputs.provenance.get("method", "amplitude"))
 
+    @cached_property
+    def goodness(self) -> Goodness:
+        """How well the fit describes the B sample."""
+        return goodness_of_fit(self.samples["b"], self.inputs, self.fit.cartesian.values)
+
     @property
     def notes(self) -> list[str]:
         """What a reader must know to quote the result."""
         notes, learning = list(self.remarks), self.inputs.provenance
+        chi2, freedom, p_value = self.goodness
+        test = f"χ² = {chi2:.0f} for {freedom} degrees of freedom (p = {p_value:.2g})"
+        if p_value < _POOR_FIT:
+            notes.append(
+                f"DO NOT QUOTE: the fit does not describe the B sample, with {test}. Its efficiency, its background "
+                "or the D amplitude differs from what was assumed, and that can move γ by more than its error."
+            )
+        else:
+            notes.append(f"The fit describes the B sample with {test}.")
         if self.fit.polar is None:
             notes.append(NO_ANGLES)
         if self.inputs.is_learned:
@@ -74,6 +91,7 @@ class GammaResult:
                 for kind, estimate in estimates.items()
                 if estimate
             },
+            "goodness_of_fit": self.goodness._asdict(),
             "notes": self.notes,
             "rows": rows,
             "learning": learning or None,
@@ -104,7 +122,7 @@ class GammaResult:
 
 
 def _sample_rows(samples: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    rows = [["sample", "source", "read", "used", "dropped", "adjusted"]]
+    rows = [["Sample", "Source", "Read", "Used", "Dropped", "Adjusted"]]
     for name, sample in samples.items():
         reasons = [
             "; ".join(f"{n:,} {why}" for why, n in sample[kind].items()) or "0" for kind in ("dropped", "adjusted")

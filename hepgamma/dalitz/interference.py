@@ -17,6 +17,8 @@ from hepgamma.stats.grid import Grid, in_blocks
 
 # The ω, the narrowest feature, is five cells wide in m′.
 SQUARE_GRID = Grid((1024, 512))
+# A cheaper quadrature. Seven shares no factor with the grid's sides, so it thins both axes evenly.
+COARSE = slice(None, None, 7)
 
 
 @lru_cache(maxsize=2)

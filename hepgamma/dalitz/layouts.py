@@ -103,8 +103,8 @@ def pion_order(chunk: dict[str, Array], branches: dict[str, str], label: str) ->
             is_pion = np.isin(np.abs(labels), _PION_LABELS)
             if is_pion.mean() < 0.5:
                 raise InputError(
-                    f"{branches[f'{pion}_charge']!r} in {label} holds {labels[~is_pion][0]:g}, which is neither a charge "
-                    "nor a pion's PDG code. Check that this is D → KS π π, and the names of the pions."
+                    f"{branches[f'{pion}_charge']!r} in {label} holds {labels[~is_pion][0]:g}, which is neither "
+                    "a charge nor a pion's PDG code. Check that this is D → KS π π, and the names of the pions."
                 )
             votes.append(np.where(is_pion, expected * np.sign(labels), 0))
     return np.where(votes[0] == votes[-1], votes[0], 0) if votes else None

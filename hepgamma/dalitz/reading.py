@@ -66,7 +66,7 @@ def _dalitz_chunks(
             order = np.where(np.sign(chunk["sign"]) == swap, -1, 1) if swap else np.ones(len(plus))
         rows.note(order < 0, "with the pions exchanged to follow their charges")
         plus, minus = swap_where(order < 0, plus, minus)
-        labels = {name: chunk[name] for name in ("sign", "weight") if name in chunk}
+        labels: dict[str, Array] = {name: chunk[name] for name in ("sign", "weight") if name in chunk}
         yield rows.keep({"s_plus": plus, "s_minus": minus, **labels}, order != 0, "the pions are not π+ π−")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, Protocol
@@ -19,7 +19,7 @@ _WARM_UP_STEPS = 30
 _PLATEAU_PATIENCE = 4
 
 
-class Objective(Protocol):
+class Objective(Hashable, Protocol):
     """A hashable description of a loss. Equal objectives share one compiled training step."""
 
     def loss(self, weights: list[Tensor], *batch: Tensor) -> Tensor:
@@ -77,7 +77,6 @@ class History:
 
 @cache
 def _compiled_step(objective: Objective) -> Callable[..., Tensor]:
-    @tf.function(jit_compile=True, autograph=False)
     def step(state: list[list[Tensor]], rate: Tensor, share: Tensor, *batch: Tensor) -> Tensor:
         with tf.GradientTape() as tape:
             tape.watch(state[0])
@@ -90,7 +89,7 @@ def _compiled_step(objective: Objective) -> Callable[..., Tensor]:
             updated.append((weight, mean, square, average + share * (weight - average)))
         return [list(part) for part in zip(*updated, strict=True)], loss
 
-    return step  # type: ignore[no-any-return]
+    return tf.function(step, jit_compile=True, autograph=False)
 
 
 def train(

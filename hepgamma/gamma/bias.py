@@ -9,14 +9,13 @@ from __future__ import annotations
 import numpy as np
 
 from hepgamma._types import Array
-from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs, Terms
+from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs, Terms
 from hepgamma.gamma.likelihood import ChargeLikelihood
 from hepgamma.gamma.rates import b_rate
 from hepgamma.stats.newton import minimize
 
 # The shift is close to linear in (x, y), so it is measured on a ring at the known size of r_B.
 _PROBES = 0.1 * np.array([[np.cos(phase), np.sin(phase)] for phase in np.arange(6) * np.pi / 3])
-_STRIDE = 7  # shares no factor with the grid's sides, so it thins both axes evenly
 
 
 def bias_map(learned: CharmInputs, truth: CharmInputs) -> Array:
@@ -24,14 +23,14 @@ def bias_map(learned: CharmInputs, truth: CharmInputs) -> Array:
 
     One charge serves for both, since their rates are mirror images.
     """
-    terms = learned.square_terms(SQUARE_GRID.centres[::_STRIDE])
+    terms = learned.square_terms(SQUARE_GRID.centres[COARSE])
     integrals = Terms(*np.mean(terms, axis=1))
-    true_terms = Terms(*(term[::_STRIDE] for term in truth.table))
-    shifts = [
-        minimize(ChargeLikelihood.of(terms, integrals, b_rate(true_terms, *probe, -1), -1).expand, probe).point - probe
-        for probe in _PROBES
+    true_terms = Terms(*(term[COARSE] for term in truth.table))
+    fitted = [
+        minimize(ChargeLikelihood.of(terms, integrals, b_rate(true_terms, x, y, -1), -1).expand, [x, y]).point
+        for x, y in _PROBES
     ]
-    return np.linalg.lstsq(_with_constant(_PROBES), np.array(shifts), rcond=None)[0]
+    return np.linalg.lstsq(_with_constant(_PROBES), fitted - _PROBES, rcond=None)[0]
 
 
 def expected_shift(inputs: CharmInputs, cartesian: Array) -> Array:

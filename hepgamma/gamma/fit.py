@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
-from hepgamma.dalitz.interference import CharmInputs
+from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import FitError, InputError, suggestion
 from hepgamma.gamma.bias import expected_shift
@@ -117,12 +117,14 @@ def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike
 
 def b_likelihood(events: Sequence[tuple[Array, Array]], inputs: CharmInputs) -> BLikelihood:
     """The likelihood of the (square-plot points, weights) of B+ and of B−."""
-    return BLikelihood(
-        tuple(
-            ChargeLikelihood.of(inputs.square_terms(points), inputs.integrals, weights, charge)
-            for charge, (points, weights) in zip(CHARGES, events, strict=True)
-        )
-    )
+    parts = []
+    for charge, (points, weights) in zip(CHARGES, events, strict=True):
+        terms = inputs.square_terms(points)
+        part = ChargeLikelihood.of(terms, inputs.integrals, weights, charge)
+        if weights.min() < 0:
+            part = part.softened(terms, inputs.square_terms(SQUARE_GRID.centres[COARSE]), charge)
+        parts.append(part)
+    return BLikelihood(tuple(parts))
 
 
 def fit_likelihood(likelihood: BLikelihood) -> GammaFit:
@@ -130,13 +132,13 @@ def fit_likelihood(likelihood: BLikelihood) -> GammaFit:
     try:
         cartesian_start, polar_start = likelihood.global_minima()
         minimum = minimize(likelihood.cartesian, cartesian_start)
-        cartesian = Estimate(CARTESIAN, minimum.point, {"b_statistics": likelihood.cartesian_covariance(minimum)})
+        cartesian = Estimate(CARTESIAN, minimum.point, {"b_statistics": likelihood.covariance(minimum)})
         plus, minus = minimum.point[0::2] + 1j * minimum.point[1::2]
         nearest = polar_point((abs(plus) + abs(minus)) / 2, float(np.angle(plus)), float(np.angle(minus)))
         values = np.array(canonical(*lowest_minimum(likelihood.polar, [nearest, polar_start]).point))
     except FitError as error:
         raise FitError(f"{error} The B sample is too small, or its weights are too uneven, to fix x± and y±.") from None
-    covariance = likelihood.polar_covariance(likelihood.polar(values))
+    covariance = likelihood.covariance(likelihood.polar(values))
     polar = Estimate(POLAR, values, {"b_statistics": covariance}, angles=frozenset(POLAR[1:]))
     return GammaFit(cartesian, _if_significant(polar))
 

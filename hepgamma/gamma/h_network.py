@@ -57,13 +57,16 @@ class CosineNetwork:
         if self.siren.inputs == 2:
             images = (features, features * [1, -1] + [0, 1])
             return sum(tf.tanh(self.siren(weights, image)[:, 0]) for image in images) / 2
-        u, v = tf.unstack(self.siren(weights, features) + [0, 1], axis=1)
+        u, v = tf.unstack(self.siren(weights, features), axis=1)
+        v += 1  # so that an untrained network gives h = 0
         return u * tf.math.rsqrt(u * u + v * v + 1e-4)
 
     def loss(self, weights: list[Tensor], *batch: Tensor) -> Tensor:
         """Eq. 62 of the paper per event, from a batch of cells."""
-        features, *cells = batch
-        return _negative_log_likelihood(self.cosine(weights, features), *cells, backend=tf.experimental.numpy)
+        features, coherence, flavor, even, odd = batch
+        return _negative_log_likelihood(
+            self.cosine(weights, features), coherence, flavor, even, odd, tf.experimental.numpy
+        )
 
 
 def _negative_log_likelihood(

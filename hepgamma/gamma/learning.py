@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from hepgamma._types import Preset, Progress, no_progress
+from hepgamma._types import Array, Preset, Progress, no_progress
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.belle2018 import Belle2018
-from hepgamma.dalitz.interference import cp_rate, flavor_rate
+from hepgamma.dalitz.interference import Terms, cp_rate, flavor_rate
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.bias import bias_map
 from hepgamma.gamma.checks import check_charm_samples
@@ -20,7 +20,7 @@ from hepgamma.gamma.learned import LearnedInputs
 from hepgamma.gamma.trainer import Trainer
 from hepgamma.stats.weights import effective_size
 
-_RATES = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
+_RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
 _DATA, _REPLICA, _CLOSURE = range(3)  # each training has its own stream of random numbers
 
 
@@ -79,6 +79,7 @@ def learn_charm_inputs(
     read = {"flavor": flavor, "cp_even": cp_even, "cp_odd": cp_odd}
     provenance = settings.model_dump() | {
         "bias_toys": toys,
+        "flavor_size": sizes[0],
         "amplitude": model.name,
         "samples": {name: sample.summary() for name, sample in read.items()},
     }

@@ -16,6 +16,7 @@ _SCAN_RADII = np.array([0.02, 0.05, 0.08, 0.11, 0.15, 0.2, 0.27, 0.36, 0.5, 0.7,
 _SCAN_PHASES = np.linspace(0, 2 * np.pi, 18, endpoint=False)
 _SCAN_EVENTS = 2000
 _STARTS = 4
+_MIN_SOFTENING = 0.006
 _FLOOR = 1e-100  # rounding can take a vanishing rate just below zero
 
 
@@ -26,6 +27,8 @@ class ChargeLikelihood:
     basis: Array
     integrals: Array
     weights: Array
+    padding: int = 0
+    """How many rows at the end are not events, but quadrature points that `softened` added."""
 
     @classmethod
     def of(cls, terms: Terms, integrals: Terms, weights: Array, charge: int) -> ChargeLikelihood:
@@ -35,6 +38,20 @@ class ChargeLikelihood:
         """
         scaled = weights * (weights.sum() / np.square(weights).sum())
         return cls(np.array(b_basis(terms, charge)), np.array(b_basis(integrals, charge)), scaled)
+
+    def softened(self, events: Terms, nodes: Terms, charge: int) -> ChargeLikelihood:
+        """A likelihood that negative weights cannot make bottomless, from the terms at the events and on a grid.
+
+        Each event's rate vanishes at one (x, y), where a negative weight digs an infinite well.
+        So a share of K + K̄ is added to the density, and the same share, exactly, to the data.
+        The estimate stays consistent. With a share near the variance that the subtracted background
+        adds, it also gains precision, because it relies less on places where the signal is faint.
+        """
+        share = _MIN_SOFTENING - 2 * np.minimum(self.weights, 0).sum() / self.weights.sum()
+        floors = [share * (terms.K + terms.K_bar) / 2 for terms in (events, nodes)]
+        basis = np.hstack([self.basis, b_basis(nodes, charge)]) + np.outer(self.integrals, np.concatenate(floors))
+        weights = np.concatenate([self.weights, self.weights.sum() * floors[1] / len(floors[1])])
+        return ChargeLikelihood(basis, self.integrals, weights, padding=len(floors[1]))
 
     def expand(self, point: Array) -> Expansion:
         """The value, gradient and Hessian at (x, y)."""
@@ -48,16 +65,18 @@ class ChargeLikelihood:
             hessian += 2 * _dot(weights, basis[1] / rate) * np.eye(2) - np.einsum("in,jn->ij", weighted, slopes)
         return Expansion(point, value, gradient, hessian)
 
-    def score_products(self, point: Array, hessian: Array) -> Array:
-        """The variance of the gradient: the Hessian itself, unless the weights differ."""
-        if np.ptp(self.weights) == 0:
-            return hessian
+    def score_products(self, point: Array) -> Array:
+        """Σ w² g gᵀ, the variance of the gradient."""
         scores = _log_slopes(self.basis, point)[1] - _log_slopes(self.integrals[:, None], point)[1]
-        return np.asarray((scores * self.weights**2) @ scores.T)
+        events = len(self.weights) - self.padding
+        weights = self.weights[:events]
+        # The padding grows with the sum of weights, so every event carries its share of that score.
+        scores = scores[:, :events] + (scores[:, events:] @ self.weights[events:] / weights.sum())[:, None]
+        return (scores * weights**2) @ scores.T
 
     def thinned(self) -> ChargeLikelihood:
         """The likelihood of few enough events to be scanned."""
-        stride = max(len(self.weights) // _SCAN_EVENTS, 1)
+        stride = max((len(self.weights) - self.padding) // _SCAN_EVENTS, 1)
         return ChargeLikelihood(self.basis[:, ::stride].copy(), self.integrals, self.weights[::stride].copy())
 
     def scan(self) -> Array:
@@ -103,22 +122,13 @@ class BLikelihood:
         plus, minus = (_SCAN_PHASES[np.argmin(scan[radius])] for scan in scans)
         return np.concatenate(cartesian), polar_point(_SCAN_RADII[radius], plus, minus)
 
-    def cartesian_covariance(self, minimum: Expansion) -> Array:
-        """The covariance of (x±, y±): Hesse, or the sandwich for weighted events."""
-        return sandwich(minimum.hessian, self._score_products(minimum))
-
-    def polar_covariance(self, minimum: Expansion) -> Array:
-        """The covariance of (r_B, δ_B, γ): Hesse, or the sandwich for weighted events."""
-        xy, jacobian, _ = polar_map(minimum.point)
-        inner = self.cartesian(xy)
-        excess = jacobian.T @ (self._score_products(inner) - inner.hessian) @ jacobian
-        return sandwich(minimum.hessian, minimum.hessian + excess)
-
-    def _score_products(self, cartesian: Expansion) -> Array:
-        halves = zip(self.charges, (slice(0, 2), slice(2, 4)), strict=True)
-        return _block_diagonal(
-            *(part.score_products(cartesian.point[half], cartesian.hessian[half, half]) for part, half in halves)
-        )
+    def covariance(self, minimum: Expansion) -> Array:
+        """The covariance at a minimum in either set of parameters: Hesse, or the sandwich for weighted events."""
+        if all(np.ptp(part.weights) == 0 for part in self.charges):
+            return np.linalg.inv(minimum.hessian)
+        xy, jacobian = (minimum.point, np.eye(4)) if len(minimum.point) == 4 else polar_map(minimum.point)[:2]
+        plus, minus = (part.score_products(point) for part, point in zip(self.charges, xy.reshape(2, 2), strict=True))
+        return sandwich(minimum.hessian, jacobian.T @ _block_diagonal(plus, minus) @ jacobian)
 
 
 def polar_point(radius: float, phase_plus: float, phase_minus: float) -> Array:

@@ -110,7 +110,7 @@ def _cosine(terms: Terms) -> Array:
     return np.asarray(terms.C / np.maximum(np.sqrt(terms.K * terms.K_bar), 1e-300))
 
 
-def _square_histogram(sample: DalitzSample, cells: int) -> hist.Hist:
+def _square_histogram(sample: DalitzSample, cells: int) -> hist.Hist[Any]:
     axis = hist.axis.Regular(cells, 0, 1)
     return hist.Hist(axis, axis, storage=hist.storage.Weight()).fill(*sample.points().T, weight=sample.weights)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import hist
 import numpy as np
@@ -47,7 +48,7 @@ def projections_figure(samples: Mapping[str, tuple[DalitzSample, Array]], label:
     return figure
 
 
-def _projections(sample: DalitzSample, rate: Array) -> list[tuple[str, hist.Hist, Array]]:
+def _projections(sample: DalitzSample, rate: Array) -> list[tuple[str, hist.Hist[Any], Array]]:
     space, bins = sample.phase_space, 60 if len(sample) > 3000 else 25
     edges = np.linspace(*space.s_limits, bins + 1)
     pairs = zip((S_PLUS, S_MINUS), (sample.s_plus, sample.s_minus), grid_invariants(space), strict=True)
@@ -56,7 +57,8 @@ def _projections(sample: DalitzSample, rate: Array) -> list[tuple[str, hist.Hist
         for axis, events, cells in pairs
     ]
     # A whole row of the grid has one m²(ππ), so its bins come from the running sum and not from counting cells.
-    edges = np.linspace(*np.square(space.pair_mass_limits), bins + 1)
+    low, high = space.pair_mass_limits
+    edges = np.linspace(low**2, high**2, bins + 1)
     running = np.append(0, rate.reshape(SQUARE_GRID.shape).sum(axis=1).cumsum())
     m_prime = space.to_square(*[(space.s_total - edges) / 2] * 2)[:, 0]
     shape = -np.diff(np.interp(m_prime, np.linspace(0, 1, len(running)), running))

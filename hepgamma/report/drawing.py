@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hepgamma._types import Array
+from hepgamma.stats.weights import count_variance
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
@@ -57,7 +58,7 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def filled(edges: Array, values: Array, weights: Array | None) -> hist.Hist:
+def filled(edges: Array, values: Array, weights: Array | None) -> hist.Hist[Any]:
     """A histogram with equal bins and sums of squared weights."""
     axis = hist.axis.Regular(len(edges) - 1, edges[0], edges[-1], flow=False)
     return hist.Hist(axis, storage=hist.storage.Weight()).fill(values, weight=weights)
@@ -68,7 +69,7 @@ def draw_data(axes: Any, counts: Array, errors: Array, edges: Array) -> None:
     mplhep.histplot(counts, edges, yerr=errors, ax=axes, histtype="errorbar", color="black", markersize=4, label="data")
 
 
-def draw_with_pulls(top: Any, bottom: Any, data: hist.Hist, shape: Array, label: str) -> None:
+def draw_with_pulls(top: Any, bottom: Any, data: hist.Hist[Any], shape: Array, label: str) -> None:
     """Data, a model's `shape` scaled to them, and the pulls below."""
     edges, counts, variances = data.axes[0].edges, data.values(), np.asarray(data.variances())
     expected = shape * counts.sum() / shape.sum()
@@ -77,11 +78,9 @@ def draw_with_pulls(top: Any, bottom: Any, data: hist.Hist, shape: Array, label:
     top.set(xlim=edges[[0, -1]], ylim=(min(0, counts.min()), 1.25 * max(counts.max(), expected.max())))
     top.tick_params(labelbottom=False)
 
-    # The model gives the variance, since an empty bin would give none. sWeights add that of the background.
-    mean_weight = variances.sum() / counts.sum()
-    variance = np.maximum(variances + mean_weight * (expected - counts), 1e-300)
-    shown = expected > _MIN_EXPECTED * mean_weight
-    pulls = np.where(shown, counts - expected, 0) / np.sqrt(variance)
+    shown = expected > _MIN_EXPECTED * variances.sum() / counts.sum()
+    errors = np.sqrt(count_variance(counts, variances, expected))
+    pulls = np.divide(counts - expected, errors, out=np.zeros(len(counts)), where=shown)
     mplhep.histplot(pulls, edges, ax=bottom, histtype="fill", color=GREY, yerr=False)
     reach = max(4.0, 1.1 * np.abs(pulls).max())
     bottom.set(xlim=edges[[0, -1]], ylim=(-reach, reach))

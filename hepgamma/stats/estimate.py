@@ -68,7 +68,7 @@ class Estimate:
 def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A heading and one row for each of `Estimate.parameters`, rounded to two digits of the error."""
     sources = list(next(iter(parameters.values()))["error_breakdown"])
-    rows = [["parameter", "value", "error", *(source.replace("_", " ") for source in sources)]]
+    rows = [["Parameter", "Value", "Error", *(source.replace("_", " ").capitalize() for source in sources)]]
     for name, entry in parameters.items():
         digits = max(0, 1 - math.floor(math.log10(entry["error"])))
         numbers = [entry["value"], entry["error"], *(entry["error_breakdown"][source] for source in sources)]

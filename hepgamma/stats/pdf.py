@@ -30,12 +30,12 @@ class _Recent:
         self._known: list[tuple[Array, Array]] = []
 
     def __call__(self, argument: Array) -> Array:
-        for known, result in self._known:
-            if np.array_equal(known, argument):
-                return result
-        result = self._function(argument)
-        self._known = [(argument.copy(), result), *self._known][: self._size]
-        return result
+        result = next((result for known, result in self._known if np.array_equal(known, argument)), None)
+        if result is None:
+            result = self._function(argument)
+            self._known = [(argument.copy(), result), *self._known][: self._size]
+        # TensorFlow adopts the array that it is given, and now and then overwrites it.
+        return result.copy()
 
 
 class LinearPDF(zfit.pdf.BasePDF):  # type: ignore[misc]

@@ -26,3 +26,13 @@ def checked_weights(weights: ArrayLike | None, count: int) -> Array:
 def effective_size(weights: Array) -> float:
     """(Σw)²/Σw², the number of unweighted events that would be as precise."""
     return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def count_variance(sums: Array, squares: Array, expected: Array) -> Array:
+    """The variance of each bin's sum of weights, if its `expected` value is right.
+
+    Σw² alone is too small in a bin that fluctuated down. This is exactly `expected` for unit
+    weights, and keeps what subtracted background adds to sWeights.
+    """
+    mean_weight = squares.sum() / sums.sum()
+    return np.maximum(squares + mean_weight * (expected - sums), 0.25 * mean_weight * expected)

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from hepgamma import dalitz, gamma, simulate
+
+os.environ.setdefault("ZFIT_DISABLE_TF_WARNINGS", "1")
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of published inputs and of samples from EvtGen and RooFit."""
+    folder = os.environ.get("HEPGAMMA_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("HEPGAMMA_REFERENCE_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def evtgen_file(reference):
+    return reference / "generated" / "evtgen-kspipi-d0tokspipi-lhcb.root"
+
+
+@pytest.fixture(scope="session")
+def model():
+    return dalitz.Belle2018()
+
+
+@pytest.fixture(scope="session")
+def b_sample(model):
+    return simulate.b_decays(model, 10_000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def charm(model):
+    return (
+        simulate.flavor_tags(model, 50_000, seed=2),
+        simulate.cp_tags(model, +1, 20_000, seed=3),
+        simulate.cp_tags(model, -1, 20_000, seed=4),
+    )
+
+
+@pytest.fixture(scope="session", params=["h-network", "three-flow"])
+def learned(request, charm):
+    return gamma.learn_charm_inputs(*charm, method=request.param, replicas=3)

@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hepgamma import InputError, dalitz, gamma
+from hepgamma.flows import Schedule
+from hepgamma.gamma.bias import bias_map
+from hepgamma.gamma.h_network import HNetwork, h_settings
+from hepgamma.gamma.three_flow import fit_even_share
+from hepgamma.stats.covariance import replica_covariance
+
+POINTS = np.random.default_rng(0).random((5000, 2))
+TRUTH = {"r_B": 0.1, "delta_B": np.radians(130), "gamma": np.radians(70)}
+
+
+def cosine_error(cosine, terms):
+    root = np.sqrt(terms.K * terms.K_bar)
+    return np.sqrt(np.average((cosine - terms.C / root) ** 2, weights=root))
+
+
+def test_terms_are_physical_and_mirror_symmetric(learned):
+    k, k_bar, c, s = learned.square_terms(POINTS)
+    np.testing.assert_allclose(c**2 + s**2, k * k_bar, rtol=1e-9)
+    np.testing.assert_allclose(learned.square_terms(dalitz.mirror(POINTS)), [k_bar, k, c, -s], atol=1e-3)
+    assert pytest.approx(1, abs=1e-3) == learned.integrals.K
+
+
+def test_terms_are_near_the_truth(learned, model):
+    terms, truth = learned.square_terms(POINTS), model.square_terms(POINTS)
+    assert cosine_error(terms.C / np.sqrt(terms.K * terms.K_bar), truth) < 0.2
+    assert np.corrcoef(terms.S, truth.S)[0, 1] > 0.9
+    assert learned.cp_even_fraction == pytest.approx(0.544, abs=0.02)
+
+
+def test_error_holds_the_charm_samples(learned, b_sample):
+    fit = gamma.fit_gamma(b_sample, learned)
+    for name, truth in TRUTH.items():
+        parts = [fit.error(name, source) for source in ("b_statistics", "charm_statistics", "learning_bias")]
+        assert min(parts) > 0
+        assert fit.error(name) == pytest.approx(np.linalg.norm(parts))
+        assert abs(fit.value(name) - truth) < 3 * fit.error(name)
+    with pytest.raises(InputError, match="no replicas"):
+        gamma.fit_gamma(b_sample, replace(learned, replicas=()))
+
+
+def test_own_fits_get_the_same_charm_error(learned, b_sample):
+    def own_fit(inputs):
+        values = gamma.fit_gamma(b_sample, replace(inputs, replicas=learned.replicas)).polar.values
+        return values + np.array([0, np.pi, 3 * np.pi]) * (inputs is learned.replicas[0])
+
+    fit = gamma.fit_gamma(b_sample, learned).polar
+    added = gamma.charm_covariance(learned, own_fit, fit.values)
+    np.testing.assert_allclose(added + fit.sources["b_statistics"], fit.covariance, rtol=0.02, atol=1e-6)
+
+
+def test_saved_inputs_give_the_same_fit(learned, b_sample, tmp_path):
+    learned.save(tmp_path / "inputs.npz")
+    loaded = gamma.LearnedInputs.load(tmp_path / "inputs.npz")
+    assert gamma.fit_gamma(b_sample, loaded).parameters() == gamma.fit_gamma(b_sample, learned).parameters()
+    assert loaded.provenance == learned.provenance
+
+
+def test_bias_map_sees_a_known_rotation(model):
+    class Rotated(dalitz.CharmInputs):
+        def _evaluate(self, points):
+            k, k_bar, c, s = model.square_terms(points)
+            turned = (c + 1j * s) * np.exp(0.1j)
+            return np.stack([k, k_bar, turned.real, turned.imag])
+
+    rotation = [[0, 0], [np.cos(0.1) - 1, np.sin(0.1)], [-np.sin(0.1), np.cos(0.1) - 1]]
+    np.testing.assert_allclose(bias_map(Rotated(), model), rotation, atol=2e-3)
+
+
+def test_even_share_comes_from_the_shapes_alone(model):
+    even, odd = (dalitz.cp_rate(model.table, cp) for cp in (+1, -1))
+    assert fit_even_share(model.table.K, even / even.mean(), odd / odd.mean()) == pytest.approx(0.5441, abs=2e-4)
+
+
+def test_unequal_tag_yields_do_not_move_the_cp_content(model, charm):
+    flavor, even, odd = charm
+    fewer = dalitz.DalitzSample.from_arrays(odd.s_plus[:5000], odd.s_minus[:5000])
+    for method in ("h-network", "three-flow"):
+        inputs = gamma.learn_charm_inputs(flavor, even, fewer, method=method, replicas=0)
+        assert inputs.cp_even_fraction == pytest.approx(0.544, abs=0.025)
+
+
+def test_paper_h_network_learns(model, charm):
+    network, schedule = h_settings("paper", 2_000_000)
+    assert schedule == Schedule(1e-4, 20_000, 180, 100, 30, "plateau", 0.1)
+    assert (network.siren.layers, network.siren.hidden, network.siren.frequency) == (5, 256, 15)
+    settings = replace(network, siren=replace(network.siren, hidden=32)), Schedule(5e-4, 1024, 100, 4, 30, "plateau")
+    tags, rng = [(sample.points(), sample.event_weights) for sample in charm[1:]], np.random.default_rng(0)
+    trained = HNetwork.fit(lambda points: model.square_terms(points).K, tags, settings, model.phase_space, rng, print)
+    cosine = trained.cosine(POINTS, None)
+    assert cosine_error(cosine, model.square_terms(POINTS)) < 0.35
+    np.testing.assert_allclose(trained.cosine(dalitz.mirror(POINTS), None), cosine, atol=1e-4)
+
+
+def test_few_replicas_still_cover():
+    rng = np.random.default_rng(0)
+    errors = np.sqrt([replica_covariance(rng.normal(size=(3, 1)))[0, 0] for _ in range(5000)])
+    assert np.mean(np.abs(rng.normal(size=5000)) < errors) == pytest.approx(0.683, abs=0.02)
+
+
+def test_wrong_charm_samples_are_refused_before_training(charm):
+    flavor, even, odd = charm
+    cases = {
+        "not to its tag": (flavor, odd, even),
+        "is not more CP-even": (flavor, even, even),
+        "both flavours mixed": (replace(flavor, sign=None), even, odd),
+        "positive for a D0": (replace(flavor, sign=-flavor.sign), even, odd),
+        "at least 1,000": (flavor, even, dalitz.DalitzSample.from_arrays(odd.s_plus[:300], odd.s_minus[:300])),
+    }
+    for message, samples in cases.items():
+        with pytest.raises(InputError, match=message):
+            gamma.learn_charm_inputs(*samples, progress=lambda task, done: pytest.fail("training started"))

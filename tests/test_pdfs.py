@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+import zfit
+
+from hepgamma import gamma, pdf
+from hepgamma.flows import SplineFlow
+from hepgamma.stats.pdf import _Recent
+
+TRUTH = (0.1, np.radians(130), np.radians(70))
+CHARGES = (+1, -1)
+
+
+@pytest.fixture(autouse=True)
+def fresh_zfit():
+    zfit.settings.set_seed(0)
+    yield
+    zfit.run.clear_graph_cache()
+
+
+def polar_parameters(start=TRUTH):
+    return [zfit.Parameter(name, value) for name, value in zip(("r_b", "delta_b", "gamma"), start, strict=True)]
+
+
+def minimize(loss, **options):
+    result = zfit.minimize.Minuit(tol=1e-5, **options).minimize(loss)
+    assert result.valid
+    return result
+
+
+def values_of(result, params):
+    return [result.params[param]["value"] for param in params]
+
+
+def midpoints(space, cells):
+    lower, upper = space.v1.limits
+    axes = [low + (high - low) * (np.arange(cells) + 0.5) / cells for low, high in zip(lower, upper, strict=True)]
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2), np.prod(upper - lower) / cells**2
+
+
+@pytest.fixture(scope="module")
+def flow():
+    return SplineFlow().fit(np.random.default_rng(0).beta([2, 5], [4, 2], (5000, 2)))
+
+
+@pytest.fixture(params=["polar", "cartesian", "window", "flow"])
+def any_pdf(request, model, flow):
+    if request.param == "flow":
+        return pdf.FlowPDF(flow, zfit.Space("mass", 5000, 5600) * zfit.Space("angle", -1, 1))
+    if request.param == "polar":
+        return pdf.BDalitz(*polar_parameters(), model, +1)
+    window = zfit.Space("a", 1, 2.5) * zfit.Space("b", 0.6, 1.4) if request.param == "window" else None
+    return pdf.BDalitzCartesian(zfit.Parameter("x", 0.2), -0.3, model, -1, window)
+
+
+def test_normalisation_integral_and_sampling_agree(any_pdf):
+    points, area = midpoints(any_pdf.space, 600)
+    shares = area * np.asarray(any_pdf.pdf(points))
+    assert shares.sum() == pytest.approx(1, abs=3e-3)
+
+    lower, upper = np.array(any_pdf.space.v1.limits)
+    middle = (lower + upper) / 2
+    corner = zfit.Space(any_pdf.obs, lower=lower, upper=middle)
+    share = shares[np.all(points < middle, axis=1)].sum()
+    assert np.asarray(any_pdf.integrate(corner)).item() == pytest.approx(share, abs=3e-3)
+    sample = np.asarray(any_pdf.sample(30_000).value())
+    assert np.mean(np.all(sample < middle, axis=1)) == pytest.approx(share, abs=0.01)
+    assert sample.mean(axis=0) == pytest.approx(shares @ points / shares.sum(), abs=0.01 * (upper - lower).max())
+    assert np.all(np.asarray(any_pdf.sample(100, limits=corner).value()) <= middle)
+
+
+def test_copies_and_extensions_keep_the_shape(any_pdf):
+    points = np.asarray(any_pdf.sample(20).value())
+    density = np.asarray(any_pdf.pdf(points))
+    np.testing.assert_allclose(any_pdf.copy().pdf(points), density)
+    np.testing.assert_allclose(any_pdf.create_extended(50).copy().ext_pdf(points), 50 * density)
+    np.testing.assert_allclose(any_pdf.log_pdf(points), np.log(density))
+
+
+def test_toys_differ_and_follow_the_seed(any_pdf):
+    def two_toys():
+        zfit.settings.set_seed(7)
+        sampler = any_pdf.create_sampler(10)
+        first = np.array(sampler.value())
+        sampler.resample()
+        return first, np.array(sampler.value())
+
+    first, second = two_toys()
+    assert not np.array_equal(first, second)
+    np.testing.assert_array_equal(two_toys(), (first, second))
+
+
+def test_zfit_reaches_the_global_minimum_from_any_start(model, b_sample):
+    params, expected = polar_parameters(), gamma.fit_gamma(b_sample, model).polar
+    models = [pdf.BDalitz(*params, model, charge) for charge in CHARGES]
+    loss = zfit.loss.UnbinnedNLL(models, [pdf.dalitz_data(b_sample.of_sign(charge)) for charge in CHARGES])
+    rng = np.random.default_rng(0)
+    for start in [(0.0, 0.0, 0.0), *rng.uniform([0.01, -7, -7], [0.6, 7, 7], (12, 3))]:
+        zfit.param.set_values(params, list(start))
+        result = minimize(loss)
+        assert gamma.canonical(*values_of(result, params)) == pytest.approx(expected.values, rel=1e-3)
+    assert np.diag(result.covariance(params)) == pytest.approx(np.diag(expected.covariance), rel=0.02)
+
+
+def test_weighted_errors_agree_with_the_fast_fit(model, b_sample):
+    weights = np.random.default_rng(0).uniform(0.1, 3, len(b_sample))
+    sample = type(b_sample).from_arrays(b_sample.s_plus, b_sample.s_minus, b_sample.sign, weights)
+    params = [zfit.Parameter(name, 0.0) for name in "xy"]
+    loss = zfit.loss.UnbinnedNLL(pdf.BDalitzCartesian(*params, model, +1), pdf.dalitz_data(sample.of_sign(+1)))
+    result, expected = minimize(loss, gradient="zfit"), gamma.fit_gamma(sample, model).cartesian
+    assert values_of(result, params) == pytest.approx(expected.values[:2], abs=1e-4)
+    assert np.diag(result.covariance(params)) == pytest.approx(np.diag(expected.covariance)[:2], rel=0.02)
+
+
+def test_extended_constrained_fit_with_mass_and_a_flow_background(model):
+    mass, dalitz = zfit.Space("mass", 5.2, 5.6), pdf.dalitz_space()
+    smooth = np.random.default_rng(0).normal(1.5, 0.25, (5000, 2)).clip(0.5, 2.9)
+    shape = pdf.FlowPDF.from_data(zfit.Data(smooth, obs=dalitz))
+    params, signal, noise = polar_parameters((0.2, *TRUTH[1:])), zfit.Parameter("n", 4000), zfit.Parameter("m", 2000)
+    models = [
+        zfit.pdf.SumPDF(
+            [
+                zfit.pdf.ProductPDF(
+                    [zfit.pdf.Gauss(5.28, 0.02, mass), pdf.BDalitz(*params, model, q)], extended=signal
+                ),
+                zfit.pdf.ProductPDF([zfit.pdf.Exponential(-2.0, mass), shape], extended=noise),
+            ]
+        )
+        for q in CHARGES
+    ]
+    constraint = zfit.constraint.GaussianConstraint(params[0], observation=0.2, sigma=0.002)
+    result = minimize(zfit.loss.ExtendedUnbinnedNLL(models, [m.sample() for m in models], constraints=constraint))
+    floating = [*params, signal, noise]
+    errors = np.sqrt(np.diag(result.covariance(floating)))
+    assert np.abs((values_of(result, floating) - np.array([0.2, *TRUTH[1:], 4000, 2000])) / errors).max() < 3.5
+    assert 0.0018 < errors[0] < 0.002
+
+
+def test_a_loss_follows_its_resampled_data(learned):
+    params = [zfit.Parameter("x", 0.1), zfit.Parameter("y", -0.2)]
+    density = pdf.BDalitzCartesian(*params, learned, -1)
+    toy = density.create_sampler(5000)
+    loss, found = zfit.loss.UnbinnedNLL(density, toy), []
+    for _ in range(2):
+        toy.resample()
+        found.append(values_of(minimize(loss), params))
+        assert found[-1] == pytest.approx([0.1, -0.2], abs=0.045)
+    assert found[0] != pytest.approx(found[1], abs=1e-4)
+
+
+def test_remembered_terms_survive_being_overwritten():
+    """TensorFlow computes in place in the arrays that a numpy_function returns."""
+    squares = _Recent(np.square, 2)
+    for _ in range(3):
+        result = squares(np.array([2.0, 3.0]))
+        assert result.tolist() == [4, 9]
+        result *= 0.5
