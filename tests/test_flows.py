@@ -151,7 +151,7 @@ def test_batches_follow_the_sizes():
 
 def test_polynomial_sine():
     angles = np.linspace(-30, 30, 10_001, dtype=np.float32)
-    assert np.abs(sine(tf.constant(angles)) - np.sin(angles)).numpy().max() < 5e-6
+    assert np.abs(sine(tf.constant(angles)).numpy() - np.sin(angles)).max() < 5e-6
 
 
 @pytest.mark.parametrize(

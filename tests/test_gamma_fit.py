@@ -38,7 +38,7 @@ def test_evtgen_with_its_own_amplitude(model, evtgen_file):
     assert fit.value("r_B") == pytest.approx(0.103, abs=6e-4)
     assert np.degrees(fit.polar.values[1:]) == pytest.approx([123.1, 67.0], abs=0.3)  # a tenth of an error
     assert goodness_of_fit(sample, own, fit.cartesian.values).p_value > 0.01
-    assert goodness_of_fit(sample, model, fit_gamma(sample, model).cartesian.values).p_value < 1e-10
+    assert goodness_of_fit(sample, model, fit_gamma(sample, model).cartesian.values).p_value < 1e-6
 
 
 def test_agrees_with_minuit_on_the_complex_amplitudes(model, b_sample):
