@@ -62,7 +62,8 @@ def main():
     first, epoch = (timed(lambda: paper.fit(points))[1] / 3 for _ in range(2))
     evaluation = timed(lambda: paper.log_prob(points[:500_000]))[1] / 500_000
     print(
-        f"paper preset: {epoch:.2f} s per epoch, {3 * (first - epoch):.1f} s to compile, {1e6 * evaluation:.2f} µs per point"
+        f"paper preset: {epoch:.2f} s per epoch, {3 * (first - epoch):.1f} s to compile, "
+        f"{1e6 * evaluation:.2f} µs per point"
     )
 
     if options.nflows is None:

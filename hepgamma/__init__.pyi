@@ -1,7 +1,9 @@
 from . import analysis as analysis
 from . import dalitz as dalitz
+from . import decaytime as decaytime
 from . import flows as flows
 from . import gamma as gamma
+from . import mistag as mistag
 from . import pdf as pdf
 from . import simulate as simulate
 from . import stats as stats

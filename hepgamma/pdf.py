@@ -1,6 +1,19 @@
-"""Every zfit PDF of hepgamma. Importing this module loads zfit and TensorFlow."""
+"""Every zfit PDF of hepgamma, and what goes with them. Importing this module loads zfit and TensorFlow."""
 
+from hepgamma.decaytime.pdf import DeltaTCP, DeltaTFlavor, DeltaTLifetime, constrained_model, time_data, time_space
 from hepgamma.flows.pdf import FlowPDF
 from hepgamma.gamma.pdf import BDalitz, BDalitzCartesian, dalitz_data, dalitz_space
 
-__all__ = ["BDalitz", "BDalitzCartesian", "FlowPDF", "dalitz_data", "dalitz_space"]
+__all__ = [
+    "BDalitz",
+    "BDalitzCartesian",
+    "DeltaTCP",
+    "DeltaTFlavor",
+    "DeltaTLifetime",
+    "FlowPDF",
+    "constrained_model",
+    "dalitz_data",
+    "dalitz_space",
+    "time_data",
+    "time_space",
+]

@@ -4,7 +4,7 @@ import zfit
 
 from hepgamma import gamma, pdf
 from hepgamma.flows import SplineFlow
-from hepgamma.stats.pdf import _Recent
+from hepgamma.stats.pdf import Recent
 
 TRUTH = (0.1, np.radians(130), np.radians(70))
 CHARGES = (+1, -1)
@@ -149,7 +149,7 @@ def test_a_loss_follows_its_resampled_data(learned):
 
 def test_remembered_terms_survive_being_overwritten():
     """TensorFlow computes in place in the arrays that a numpy_function returns."""
-    squares = _Recent(np.square, 2)
+    squares = Recent(np.square, 2)
     for _ in range(3):
         result = squares(np.array([2.0, 3.0]))
         assert result.tolist() == [4, 9]

@@ -1,5 +1,10 @@
+from .decay_time import calibrate_tagger as calibrate_tagger
+from .decay_time import measure_sin2phi1 as measure_sin2phi1
 from .demo import demo_gamma as demo_gamma
+from .demo import demo_sin2phi1 as demo_sin2phi1
 from .gamma import measure_gamma as measure_gamma
-from .gamma_config import GammaConfig as GammaConfig
 from .gamma_result import GammaResult as GammaResult
 from .simulation import simulate_dalitz as simulate_dalitz
+from .time_results import CalibrationResult as CalibrationResult
+from .time_results import CPResult as CPResult
+from .time_simulation import simulate_decay_time as simulate_decay_time

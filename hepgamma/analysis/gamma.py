@@ -8,7 +8,7 @@ from typing import Any
 
 from hepgamma._types import FilePath, Preset, Progress, no_progress
 from hepgamma.analysis.gamma_config import CHARM_SAMPLES, GammaConfig, Method
-from hepgamma.analysis.gamma_result import OUTPUTS, SAVED_INPUTS, GammaResult
+from hepgamma.analysis.gamma_result import SAVED_INPUTS, GammaResult
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.belle2018 import Belle2018
 from hepgamma.dalitz.interference import CharmInputs
@@ -39,11 +39,9 @@ def measure_gamma(
     `amplitude` replaces the Belle 2018 model. `remarks` join the result's notes.
     With `out`, that folder receives the result, the report and any newly learned inputs.
     """
-    if not isinstance(config, GammaConfig):
-        config = GammaConfig.from_dict(config) if isinstance(config, Mapping) else GammaConfig.from_file(config)
-    config = config.with_settings(inputs, method=method, preset=preset, replicas=replicas, seed=seed)
+    config = GammaConfig.of(config).with_settings(inputs, method=method, preset=preset, replicas=replicas, seed=seed)
     if out is not None:
-        prepare_folder(out, [*OUTPUTS, SAVED_INPUTS] if config.learns else OUTPUTS, overwrite)
+        prepare_folder(out, [*GammaResult.outputs(), *[SAVED_INPUTS] * config.learns], overwrite)
 
     model = amplitude or Belle2018()
     samples = _read_samples(config, model, progress)
@@ -57,9 +55,7 @@ def measure_gamma(
     result = GammaResult(fit_gamma(samples["b"], charm), charm, samples, model, config, remarks)
     progress("Fitting", 1)
     if out is not None:
-        progress("Writing the report", 0)
-        result.write(out, overwrite)
-        progress("Writing the report", 1)
+        result.write(out, overwrite, progress)
     return result
 
 

@@ -42,6 +42,7 @@ class GammaConfig(Table):
     cp_odd: DalitzTable | None = None
     double_tag: DoubleTagTable | None = None
     gamma: GammaSettings = GammaSettings()
+    blind: str | None = Field(default=None, min_length=1, exclude=True)
 
     @model_validator(mode="after")
     def _signs(self) -> Self:

@@ -1,58 +1,67 @@
-"""The outcome of a γ measurement, and its files."""
+"""The outcome of a γ measurement."""
 
 from __future__ import annotations
 
-import json
-import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hepgamma import __version__
-from hepgamma._types import FilePath
 from hepgamma.analysis.gamma_config import GammaConfig
+from hepgamma.analysis.result import Result
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.fit import NO_ANGLES, GammaFit
 from hepgamma.gamma.goodness import Goodness, goodness_of_fit
-from hepgamma.io.writing import atomic_path, prepare_folder, write_text
-from hepgamma.stats.estimate import format_table, table_rows
+from hepgamma.stats.estimate import Estimate
 
-RESULT_FORMAT_VERSION = 1
-RESULT, REPORT, PLOTS, SAVED_INPUTS = "result.json", "report.html", "gamma-plots", "charm-inputs.npz"
-OUTPUTS = (RESULT, REPORT, PLOTS)
+if TYPE_CHECKING:
+    from hepgamma.report.drawing import Plot
+
+SAVED_INPUTS = "charm-inputs.npz"
 _POOR_FIT = 1e-4
-_LIBRARIES = ("numpy", "scipy", "tensorflow", "uproot", "awkward", "vector")
 
 
-@dataclass(frozen=True, eq=False)
-class GammaResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class GammaResult(Result):
     """The `fit`, with the `inputs`, `samples` and `config` that led to it."""
 
-    fit: GammaFit
+    _fit: GammaFit
     inputs: CharmInputs
     samples: Mapping[str, DalitzSample]
     model: AmplitudeModel
     config: GammaConfig
     remarks: Sequence[str] = ()
 
+    PLOTS = "gamma-plots"
+    OPTIONAL_PLOTS = frozenset(
+        {"contours", "charm-dalitz", "charm-projections", "flow", "slices", "cosine", "training"}
+    )
+
+    @property
+    def fit(self) -> GammaFit | Estimate:
+        """The values and errors. When blind, only those of r_B, δ_B and the hidden γ."""
+        return self._fit.blinded(self.config.blind) if self.config.blind else self._fit
+
     @property
     def method(self) -> str:
         """Where K, C and S came from."""
         return str(self.inputs.provenance.get("method", "amplitude"))
 
+    @property
+    def title(self) -> str:
+        """The report's heading."""
+        return f"γ from B± → D K±, {self.method} method"
+
     @cached_property
     def goodness(self) -> Goodness:
         """How well the fit describes the B sample."""
-        return goodness_of_fit(self.samples["b"], self.inputs, self.fit.cartesian.values)
+        return goodness_of_fit(self.samples["b"], self.inputs, self._fit.cartesian.values)
 
     @property
     def notes(self) -> list[str]:
-        """What a reader must know to quote the result."""
+        """The method, the goodness of fit and the limits."""
         notes, learning = list(self.remarks), self.inputs.provenance
         chi2, freedom, p_value = self.goodness
         test = f"χ² = {chi2:.0f} for {freedom} degrees of freedom (p = {p_value:.2g})"
@@ -63,8 +72,10 @@ class GammaResult:
             )
         else:
             notes.append(f"The fit describes the B sample with {test}.")
-        if self.fit.polar is None:
+        if self._fit.polar is None:
             notes.append(NO_ANGLES)
+        if self.config.blind:
+            notes.append("BLIND: γ is moved by a hidden angle, and x± and y± are left out.")
         if self.inputs.is_learned:
             notes.append(
                 f"K, C and S were learned by the {self.method} method, with the sign of S from the "
@@ -77,55 +88,27 @@ class GammaResult:
             notes.append("This method does not use the double tags.")
         return [*notes, "The fit models no efficiency, background or resolution, beyond any event weights."]
 
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of result.json."""
-        estimates = {"polar": self.fit.polar, "cartesian": self.fit.cartesian}
-        learning = dict(self.inputs.provenance)
-        rows = learning.pop("samples", {}) | {"b": self.samples["b"].summary()}
+    def estimates(self) -> dict[str, Estimate]:
+        """The polar and the Cartesian fit."""
+        fit = self.fit
+        if isinstance(fit, Estimate):
+            return {"polar": fit}
+        return ({"polar": fit.polar} if fit.polar else {}) | {"cartesian": fit.cartesian}
+
+    def rows(self) -> dict[str, dict[str, Any]]:
+        """The charm samples, as they were when the inputs were learned, and the B sample."""
+        return {**self.inputs.provenance.get("samples", {}), "b": self.samples["b"].summary()}
+
+    def _details(self) -> dict[str, Any]:
         return {
-            "format_version": RESULT_FORMAT_VERSION,
             "method": self.method,
-            "parameters": self.fit.parameters(),
-            "covariance": {
-                kind: {"names": list(estimate.names), "matrix": estimate.covariance_in_degrees().tolist()}
-                for kind, estimate in estimates.items()
-                if estimate
-            },
+            "blind": bool(self.config.blind),
             "goodness_of_fit": self.goodness._asdict(),
-            "notes": self.notes,
-            "rows": rows,
-            "learning": learning or None,
+            "learning": {key: value for key, value in self.inputs.provenance.items() if key != "samples"} or None,
             "configuration": self.config.model_dump(exclude_none=True),
-            "versions": {"hepgamma": __version__, "python": platform.python_version()}
-            | {name: version(name) for name in _LIBRARIES},
         }
 
-    def write(self, out: FilePath, overwrite: bool = False) -> Path:
-        """Write result.json, report.html and the plots into a folder. Returns the report's path."""
+    def _plots(self) -> list[Plot]:
         from hepgamma.report.gamma_plots import gamma_plots
-        from hepgamma.report.page import render_page
 
-        folder, contents = prepare_folder(out, OUTPUTS, overwrite), self.to_dict()
-        text = json.dumps(contents, indent=2, ensure_ascii=False, allow_nan=False)
-        plots = gamma_plots(self.fit, self.inputs, self.samples, self.model)
-        for plot in plots:
-            with atomic_path(folder / PLOTS / f"{plot.name}.png", overwrite) as scratch:
-                scratch.write_bytes(plot.png)
-        tables = {"Result": table_rows(contents["parameters"]), "Samples": _sample_rows(contents["rows"])}
-        page = render_page(f"γ from B± → D K±, {self.method} method", self.notes, tables, plots, {RESULT: text})
-        write_text(folder / REPORT, page, overwrite)
-        write_text(folder / RESULT, text + "\n", overwrite)
-        return folder / REPORT
-
-    def __repr__(self) -> str:
-        return "\n".join([format_table(self.fit.parameters()), "", *self.notes])
-
-
-def _sample_rows(samples: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    rows = [["Sample", "Source", "Read", "Used", "Dropped", "Adjusted"]]
-    for name, sample in samples.items():
-        reasons = [
-            "; ".join(f"{n:,} {why}" for why, n in sample[kind].items()) or "0" for kind in ("dropped", "adjusted")
-        ]
-        rows.append([name, sample["source"], f"{sample['read']:,}", f"{sample['used']:,}", *reasons])
-    return rows
+        return gamma_plots(self._fit, self.inputs, self.samples, self.model, bool(self.config.blind))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, b_decays, cp_tags, dou
 
 CONFIG = "gamma.toml"
 MAX_EVENTS = 100_000_000
-_CHUNK = 1_000_000
+CHUNK = 1_000_000
 _TREE = "DecayTree"
 _PARTICLES = {"ks": "KS0", "pi_plus": "piplus", "pi_minus": "piminus"}
 _SIGNS = {"flavor": ("D0_ID", 421), "b": ("Bu_ID", 521)}
@@ -49,10 +49,9 @@ def simulate_dalitz(
     in MeV as LHCb spells them.
     """
     counts = {"flavor": flavor, "cp_even": cp, "cp_odd": cp, "double_tag": double_tag, "b": b}
-    if not all(0 <= count <= MAX_EVENTS for count in counts.values()) or not any(counts.values()):
-        raise InputError(f"Each sample can have 0 to {MAX_EVENTS:,} events, and one must have some; got {counts}.")
-    if not (0 <= r_b <= 1 and math.isfinite(delta_b + gamma) and seed >= 0):
-        raise InputError("r_B must lie between 0 and 1, the angles must be finite, and the seed must not be negative.")
+    check_counts(counts, seed)
+    if not (0 <= r_b <= 1 and math.isfinite(delta_b + gamma)):
+        raise InputError("r_B must lie between 0 and 1, and the angles must be finite.")
     folder = prepare_folder(out, [CONFIG, *(f"{name}.root" for name, count in counts.items() if count)], overwrite)
     model = amplitude or Belle2018()
     generators: dict[str, Callable[[int, np.random.Generator], Any]] = {
@@ -66,9 +65,9 @@ def simulate_dalitz(
     def chunks(name: str, stream: int) -> Iterator[dict[str, Array]]:
         # The orientations have their own stream, so that both layouts hold the same events.
         rng, orientations = np.random.default_rng([seed, stream]).spawn(2)
-        for start in range(0, counts[name], _CHUNK):
+        for start in range(0, counts[name], CHUNK):
             progress("Simulating", (sum(list(counts.values())[:stream]) + start) / sum(counts.values()))
-            events = generators[name](min(_CHUNK, counts[name] - start), rng)
+            events = generators[name](min(CHUNK, counts[name] - start), rng)
             yield _branches(name, events, orientations if momenta else None)
 
     for stream, name in enumerate(counts):
@@ -78,6 +77,14 @@ def simulate_dalitz(
     write_text(folder / CONFIG, f"# {truth_remark(r_b, delta_b, gamma)}\n\n{tomli_w.dumps(tables)}", overwrite)
     progress("Simulating", 1)
     return folder / CONFIG
+
+
+def check_counts(counts: Mapping[Any, int], seed: int) -> None:
+    """Refuse sample sizes or a seed that cannot be simulated."""
+    if not all(0 <= count <= MAX_EVENTS for count in counts.values()) or not any(counts.values()):
+        raise InputError(f"Each sample can have 0 to {MAX_EVENTS:,} events, and one must have some; got {counts}.")
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
 
 
 def truth_remark(r_b: float = R_B, delta_b: float = DELTA_B, gamma: float = GAMMA) -> str:

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import itertools
 import os
-import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hepgamma import analysis
 from hepgamma.cli.arguments import DEMO_FOLDER, build_parser
 from hepgamma.errors import FitError, InputError
+
+# By name, so that a command loads only what it needs.
+_CALLS = {
+    "gamma": "measure_gamma",
+    "calibrate": "calibrate_tagger",
+    "sin2phi1": "measure_sin2phi1",
+    "simulate dalitz": "simulate_dalitz",
+    "simulate decay-time": "simulate_decay_time",
+    "demo gamma": "demo_gamma",
+    "demo sin2phi1": "demo_sin2phi1",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,8 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # oneDNN announces itself whatever the log level, and XLA, which runs the networks, does not need it.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault("ZFIT_DISABLE_TF_WARNINGS", "1")
     try:
-        print(_run(options.pop("command"), options))
+        for text in _run(options.pop("command"), options):
+            print(text, flush=True)
     except (InputError, FitError) as error:
         print(f"hepgamma: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -32,22 +44,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(command: str, options: dict[str, Any]) -> str:
+def _run(command: str, options: dict[str, Any]) -> Iterator[str]:
+    """Carry out a command, and yield what to print as each part ends."""
     from hepgamma.cli.progress import progress_bars
 
-    with progress_bars() as progress:
+    jobs = [(command, options)]
+    if command == "demo":
+        angle, out = options.pop("angle"), options.pop("out", None) or _unused_folder(DEMO_FOLDER)
+        folders = {angle: out} if angle else {name: Path(out, name) for name in ("gamma", "sin2phi1")}
+        jobs = [(f"demo {name}", options | {"out": folder}) for name, folder in folders.items()]
+    elif command == "simulate":
+        jobs = [(f"simulate {options.pop('kind')}", options)]
+    for name, arguments in jobs:
+        with progress_bars() as progress:
+            outcome = getattr(analysis, _CALLS[name])(**arguments, progress=progress)
         if command == "simulate":
-            del options["kind"]
-            config = analysis.simulate_dalitz(**options, progress=progress)
-            return f"Wrote the ntuples and {config}. Next: hepgamma gamma {shlex.quote(str(config))} --out results"
-        if command == "demo":
-            del options["angle"]
-            options.setdefault("out", _unused_folder(DEMO_FOLDER))
-            result = analysis.demo_gamma(**options, progress=progress)
+            configs = outcome if isinstance(outcome, list) else [outcome]
+            yield f"Wrote the ntuples, and to read them: {', '.join(map(str, configs))}"
         else:
-            result = analysis.measure_gamma(**options, progress=progress)
-    rows = [f"{name}: {sample.rows}" for name, sample in result.samples.items()]
-    return "\n".join([*rows, "", repr(result), "", f"Report: {Path(options['out'], 'report.html')}"])
+            yield f"{outcome!r}\n\nReport: {Path(arguments['out'], 'report.html')}\n"
 
 
 def _unused_folder(name: str) -> str:

@@ -24,7 +24,7 @@ def progress_bars() -> Iterator[Progress]:
         if task not in tasks:
             tasks[task] = bars.add_task(task, total=1)
         bars.update(tasks[task], completed=done)
-        if bars.disable and int(4 * done) > quarters.get(task, -1):
+        if bars.disable and int(4 * done) != quarters.get(task):
             quarters[task] = int(4 * done)
             console.print(f"{task}: {done:.0%}", highlight=False)
 

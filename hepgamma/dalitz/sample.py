@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hepgamma._types import Array
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import InputError
-from hepgamma.io.rows import RowCounts
+from hepgamma.io.rows import RowCounts, as_columns
 from hepgamma.stats.grid import in_blocks
 from hepgamma.stats.weights import checked_weights
 
@@ -46,11 +46,7 @@ class DalitzSample:
         phase_space: PhaseSpace | None = None,
     ) -> DalitzSample:
         """A sample from arrays in GeV². Unusable rows are dropped and counted in `rows`."""
-        given = {"s_plus": s_plus, "s_minus": s_minus, "sign": sign, "weight": weights}
-        columns = {name: np.asarray(values, dtype=float) for name, values in given.items() if values is not None}
-        shapes = {name: values.shape for name, values in columns.items()}
-        if len(set(shapes.values())) > 1 or len(shapes["s_plus"]) != 1:
-            raise InputError(f"The arrays must be one-dimensional and equally long, but have the shapes {shapes}.")
+        columns = as_columns(s_plus=s_plus, s_minus=s_minus, sign=sign, weight=weights)
         rows = RowCounts(read=len(columns["s_plus"]))
         return cls.from_columns(rows.keep_finite(columns), phase_space or PhaseSpace(), rows, cls.source)
 
@@ -69,11 +65,7 @@ class DalitzSample:
             raise InputError(f"No events are left in {source} ({rows}). Check the files and the cut.")
         sign = np.sign(columns["sign"]).astype(np.int8) if "sign" in columns else None
         weights = columns.get("weight")
-        if weights is not None:
-            try:
-                checked_weights(weights, len(weights))
-            except InputError as error:
-                raise InputError(f"In {source}: {error}") from None
+        checked_weights(weights, len(columns["s_plus"]), source)
         return cls(columns["s_plus"], columns["s_minus"], sign, weights, phase_space, rows, source)
 
     def __len__(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from hepgamma.gamma.bias import expected_shift
 from hepgamma.gamma.checks import check_b_sample
 from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, polar_point
 from hepgamma.gamma.rates import CHARGES, canonical, nearest_equivalent
+from hepgamma.stats.blinding import blinded
 from hepgamma.stats.covariance import replica_covariance
 from hepgamma.stats.estimate import Estimate, format_table
 from hepgamma.stats.newton import lowest_minimum, minimize
@@ -41,6 +42,11 @@ class GammaFit:
     cartesian: Estimate
     polar: Estimate | None
 
+    def blinded(self, phrase: str) -> Estimate:
+        """(r_B, δ_B, γ) with γ moved by a hidden angle. x± and y± would give it away, and are left behind."""
+        hidden = blinded(self._holding("gamma"), phrase, {"gamma": np.pi})
+        return replace(hidden, values=np.append(hidden.values[:2], hidden.values[2] % np.pi))
+
     def value(self, name: str) -> float:
         """The value of r_B, delta_B, gamma, x_plus, y_plus, x_minus or y_minus."""
         return self._holding(name).value(name)
@@ -51,7 +57,7 @@ class GammaFit:
 
     def parameters(self) -> dict[str, dict[str, Any]]:
         """The parameters as result.json holds them, with angles in degrees."""
-        polar = dict(reversed(self.polar.parameters().items())) if self.polar else {}
+        polar = self.polar.parameters() if self.polar else {}
         return polar | self.cartesian.parameters()
 
     def _holding(self, name: str) -> Estimate:

@@ -25,6 +25,8 @@ class Table(BaseModel):
     @classmethod
     def _known_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, Mapping) else ():
+            if key == "blind" and key not in cls.model_fields:
+                raise InputError("`blind` belongs at the top of the file, above the first table.")
             if key not in cls.model_fields:
                 raise InputError(f"There is no key {key!r}. {suggestion(key, cls.model_fields)}")
         return table
@@ -45,6 +47,13 @@ class Table(BaseModel):
                 for problem in error.errors()
             ]
             raise InputError(f"In {source}, " + "\n".join(problems)) from None
+
+    @classmethod
+    def of(cls, given: FilePath | Mapping[str, Any] | Self) -> Self:
+        """A checked table from a TOML file, or from a dict of the same shape."""
+        if isinstance(given, str | os.PathLike):
+            return cls.from_file(given)
+        return cls.from_dict(given) if isinstance(given, Mapping) else given
 
     @classmethod
     def from_file(cls, path: FilePath) -> Self:

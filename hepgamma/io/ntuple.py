@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ import uproot
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
+from hepgamma.io.config import SampleTable
 from hepgamma.io.expression import Expression
 from hepgamma.io.rows import RowCounts
 
@@ -72,6 +73,31 @@ def open_ntuple(file: str, tree: str | None = None) -> Iterator[Ntuple]:
         yield ntuple
 
 
+def read_columns(
+    table: SampleTable, chunks_of: Callable[[Ntuple], Iterator[dict[str, Array]]]
+) -> tuple[dict[str, Array], str]:
+    """Join the chunks of each of a table's files. Returns the columns, and a name for their source."""
+    files = find_files(table.files)
+    chunks: list[dict[str, Array]] = []
+    for file in files:
+        with open_ntuple(file, table.tree) as ntuple:
+            chunks.extend(chunks_of(ntuple) if ntuple.entries else ())
+    source = ntuple.label + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+    if not chunks:
+        raise InputError(f"{source} has no rows. Check the files and the tree.")
+    return {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in list(chunks[0])}, source
+
+
+def check_signs(labels: Array, name: str, source: str) -> None:
+    """Refuse a flag of 0 and 1, which would lose every row of one flavour, and a column that is no label at all."""
+    is_flag = len(labels) and labels.min() == 0 < labels.max() and np.mean(labels == 0) > 0.25
+    if is_flag or np.any(labels != np.rint(labels)):
+        raise InputError(
+            f"{name} in {source} runs from {labels.min():g} to {labels.max():g}. It must be a charge "
+            "or a PDG code, whose sign tells a particle from its antiparticle."
+        )
+
+
 class Ntuple:
     """One tree of one open file."""
 
@@ -84,32 +110,37 @@ class Ntuple:
             raise InputError(f"{self.label} has {self.entries:,} rows, over the limit of {MAX_ROWS:,}. Skim it first.")
 
     def chunks(
-        self, columns: Mapping[str, str], cut: Expression | None, weight: Expression | None, rows: RowCounts
+        self, columns: Mapping[str, str], table: SampleTable, rows: RowCounts, may_be_nan: Collection[str] = ()
     ) -> Iterator[dict[str, Array]]:
-        """The rows that pass the cut and are finite, as float64, counted in `rows`.
+        """The rows that pass the table's cut and are finite, as float64, counted in `rows`.
 
-        `columns` maps the names wanted to branches. A weight adds the column "weight".
-        A branch that holds an array in each row, as refitted momenta do, gives its first element.
+        `columns` maps the names wanted to branches or expressions. The chunks also have "row", which
+        numbers the rows read across files, and "weight" if the table has one. A branch that holds an
+        array in each row, as refitted momenta do, gives its first element.
         """
-        needed = [*columns.values(), *(name for part in (cut, weight) if part for name in part.branches)]
+        texts = {**columns, **({"weight": table.weight} if table.weight else {})}
+        plain = {name: text for name, text in texts.items() if text in self.branches and name != "weight"}
+        computed = {name: Expression(text) for name, text in texts.items() if name not in plain}
+        cut = Expression(table.cut) if table.cut else None
+        needed = [*plain.values(), *(name for part in (*computed.values(), cut) if part for name in part.branches)]
         for branch in needed:
             if branch not in self.branches:
                 raise InputError(f"{self.label} has no branch {branch!r}. {suggestion(branch, self.branches)}")
         for start in range(0, self.entries, CHUNK_ROWS):
-            stop = min(start + CHUNK_ROWS, self.entries)
+            count = min(CHUNK_ROWS, self.entries - start)
             with _reading(self._file):
-                arrays = {name: self._tree[name].array(entry_start=start, entry_stop=stop) for name in set(needed)}
+                arrays = {
+                    name: self._tree[name].array(entry_start=start, entry_stop=start + count) for name in set(needed)
+                }
             column = partial(self._column, arrays)
-            chunk = {
-                name: column(branch, 0 if arrays[branch].ndim > 1 else None).astype(float, copy=False)
-                for name, branch in columns.items()
-            }
-            rows.read += stop - start
-            if weight:
-                chunk["weight"] = np.broadcast_to(weight.values(column), stop - start).astype(float)
+            chunk = {name: column(branch, 0 if arrays[branch].ndim > 1 else None) for name, branch in plain.items()}
+            chunk |= {name: np.broadcast_to(expression.values(column), count) for name, expression in computed.items()}
+            chunk = {name: values.astype(float, copy=False) for name, values in chunk.items()}
+            chunk["row"] = rows.read + np.arange(count)
+            rows.read += count
             if cut:
-                chunk = rows.keep(chunk, np.broadcast_to(cut.passes(column), stop - start), "failed the cut")
-            yield rows.keep_finite(chunk)
+                chunk = rows.keep(chunk, np.broadcast_to(cut.passes(column), count), "failed the cut")
+            yield rows.keep_finite(chunk, may_be_nan)
 
     def _column(self, arrays: Mapping[str, ak.Array], branch: str, element: int | None) -> Array:
         values = arrays[branch]

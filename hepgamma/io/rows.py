@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
+from hepgamma.errors import InputError
 
 
 @dataclass
@@ -31,9 +34,9 @@ class RowCounts:
         self.dropped[reason] += len(passed) - int(np.count_nonzero(passed))
         return {name: values[passed] for name, values in columns.items()}
 
-    def keep_finite(self, columns: dict[str, Array]) -> dict[str, Array]:
-        """The rows that are finite in every column."""
-        finite = np.logical_and.reduce([np.isfinite(values) for values in columns.values()])
+    def keep_finite(self, columns: dict[str, Array], except_for: Collection[str] = ()) -> dict[str, Array]:
+        """The rows that are finite in every column but these."""
+        finite = np.logical_and.reduce([np.isfinite(columns[name]) for name in columns if name not in except_for])
         return self.keep(columns, finite, "missing, NaN or infinite")
 
     def note(self, changed: Array, reason: str) -> None:
@@ -48,3 +51,12 @@ class RowCounts:
         parts = [f"{self.used:,} of {self.read:,} rows used"]
         parts += [f"{count:,} dropped: {reason}" for reason, count in self.dropped.items()]
         return "; ".join(parts + [f"{count:,} {reason}" for reason, count in self.adjusted.items()])
+
+
+def as_columns(**given: ArrayLike | None) -> dict[str, Array]:
+    """The arrays that are not None, as equally long float64 columns."""
+    columns = {name: np.asarray(values, dtype=float) for name, values in given.items() if values is not None}
+    shapes = {name: values.shape for name, values in columns.items()}
+    if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
+        raise InputError(f"The arrays must be one-dimensional and equally long, but have the shapes {shapes}.")
+    return columns

@@ -22,11 +22,13 @@ _LEVELS = (0.683, 0.955)
 
 
 def gamma_plots(
-    fit: GammaFit, inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel
+    fit: GammaFit, inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel, blind: bool = False
 ) -> list[Plot]:
-    """Every figure that these samples and inputs allow."""
+    """Every figure that these samples and inputs allow. A blind analysis gets no contours."""
+    caption = "Regions of 68.3% and 95.5% from the whole covariance. The angle between the two lines is 2γ."
     with style():
-        return [*_b_plots(fit, inputs, samples["b"]), *_charm_plots(inputs, samples, model)]
+        contours = [] if blind else [Plot.of(contour_figure(fit), "contours", "CP violation", caption)]
+        return [*contours, *_b_plots(fit, inputs, samples["b"]), *_charm_plots(inputs, samples, model)]
 
 
 def contour_figure(fit: GammaFit) -> Figure:
@@ -55,8 +57,6 @@ def contour_figure(fit: GammaFit) -> Figure:
 
 
 def _b_plots(fit: GammaFit, inputs: CharmInputs, sample: DalitzSample) -> Iterator[Plot]:
-    caption = "Regions of 68.3% and 95.5% from the whole covariance. The angle between the two lines is 2γ."
-    yield Plot.of(contour_figure(fit), "contours", "CP violation", caption)
     parts = {_B_LABELS[charge]: sample.of_sign(charge) for charge in CHARGES}
     yield Plot.of(dalitz_figure(parts), "b-dalitz", "B± Dalitz plots", "The events that were fitted.")
     rates = [

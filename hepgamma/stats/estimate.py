@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from hepgamma._types import Array
+from hepgamma.errors import InputError, suggestion
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """Named values, and the covariance from each independent source. Angles are in radians.
 
@@ -33,11 +34,11 @@ class Estimate:
 
     def value(self, name: str) -> float:
         """The central value of a parameter."""
-        return float(self.values[self.names.index(name)])
+        return float(self.values[self._index(name)])
 
     def error(self, name: str, source: str | None = None) -> float:
         """A parameter's whole error, or the part from one source."""
-        index = self.names.index(name)
+        index = self._index(name)
         return math.sqrt((self.covariance if source is None else self.sources[source])[index, index])
 
     def with_source(self, source: str, covariance: Array) -> Estimate:
@@ -60,6 +61,14 @@ class Estimate:
         """The covariance in the units of `parameters`."""
         return self.covariance * np.outer(self._file_scales, self._file_scales)
 
+    def __repr__(self) -> str:
+        return format_table(self.parameters())
+
+    def _index(self, name: str) -> int:
+        if name not in self.names:
+            raise InputError(f"There is no parameter {name!r} in this result. {suggestion(name, self.names)}")
+        return self.names.index(name)
+
     @property
     def _file_scales(self) -> Array:
         return np.array([180 / math.pi if name in self.angles else 1.0 for name in self.names])
@@ -68,6 +77,7 @@ class Estimate:
 def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A heading and one row for each of `Estimate.parameters`, rounded to two digits of the error."""
     sources = list(next(iter(parameters.values()))["error_breakdown"])
+    sources = sources if len(sources) > 1 else []
     rows = [["Parameter", "Value", "Error", *(source.replace("_", " ").capitalize() for source in sources)]]
     for name, entry in parameters.items():
         digits = max(0, 1 - math.floor(math.log10(entry["error"])))

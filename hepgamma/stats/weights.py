@@ -9,7 +9,7 @@ from hepgamma._types import Array
 from hepgamma.errors import InputError
 
 
-def checked_weights(weights: ArrayLike | None, count: int) -> Array:
+def checked_weights(weights: ArrayLike | None, count: int, source: str = "the arrays given") -> Array:
     """One finite weight per event, with a positive sum. `None` gives ones."""
     if weights is None:
         return np.broadcast_to(1.0, count)
@@ -17,9 +17,9 @@ def checked_weights(weights: ArrayLike | None, count: int) -> Array:
     if weights.shape != (count,):
         raise InputError(f"There are {count:,} events, but the weights have the shape {weights.shape}.")
     if not np.all(np.isfinite(weights)):
-        raise InputError("Some event weights are NaN or infinite. Remove those events.")
+        raise InputError(f"Some event weights in {source} are NaN or infinite. Remove those events.")
     if not weights.sum() > 0:
-        raise InputError(f"The event weights add up to {weights.sum():g}. Their sum must be positive.")
+        raise InputError(f"The event weights in {source} add up to {weights.sum():g}. Their sum must be positive.")
     return weights
 
 

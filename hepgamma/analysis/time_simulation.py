@@ -1,0 +1,98 @@
+"""Simulated ntuples of tagged B0 candidates, with the configurations that read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from hepgamma._types import Array, FilePath, Progress, no_progress
+from hepgamma.analysis.simulation import CHUNK, check_counts
+from hepgamma.decaytime.config import Channel
+from hepgamma.errors import InputError
+from hepgamma.io.writing import prepare_folder, write_text, write_tree
+from hepgamma.simulate.decay_time import BB, MISID, MODES, SIGNAL, C, S, b0_candidates, default_truth
+
+CONFIGS: dict[Channel, str] = {"d_pi": "calibrate.toml", "jpsi_ks": "sin2phi1.toml", "jpsi_kstar": "null-test.toml"}
+# As basf2 names them.
+_BRANCHES = {
+    "dt": "DeltaT",
+    "dt_error": "DeltaTErr",
+    "qr": "qrGNN",
+    "q_sig": "pi_charge",
+    "delta_e": "deltaE",
+    "mbc": "Mbc",
+}
+_SHAPE_EVENTS = 100_000
+
+
+def simulate_decay_time(
+    out: FilePath,
+    *,
+    d_pi: int = MODES["d_pi"].signal,
+    jpsi_ks: int = MODES["jpsi_ks"].signal,
+    jpsi_kstar: int = MODES["jpsi_kstar"].signal,
+    s: float = S,
+    c: float = C,
+    background: bool = True,
+    b_motion: bool = True,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> list[Path]:
+    """Write an ntuple and a configuration for each decay mode into `out`, and return the configurations.
+
+    The counts are of signal events, by default the GFlaT paper's; 0 leaves a mode out. With
+    `background`, each mode also gets an independent sample that fixes its ΔE shapes.
+    """
+    counts: dict[Channel, int] = {"d_pi": d_pi, "jpsi_ks": jpsi_ks, "jpsi_kstar": jpsi_kstar}
+    check_counts(counts, seed)
+    if not math.hypot(s, c) <= 1:
+        raise InputError(f"S = {s:g} and C = {c:g} give a negative rate: S² + C² cannot exceed 1.")
+    sizes = {(channel, f"{channel}.root"): count for channel, count in counts.items() if count}
+    configs = {channel: CONFIGS[channel] for channel, _ in sizes}
+    sizes |= {(channel, f"{channel}-simulation.root"): _SHAPE_EVENTS for channel in configs if background}
+    folder, truth = (
+        prepare_folder(out, [*configs.values(), *(file for _, file in sizes)], overwrite),
+        default_truth(s, c, b_motion),
+    )
+
+    def chunks(channel: Channel, file: str) -> Iterator[dict[str, Array]]:
+        rng, count = np.random.default_rng([seed, *file.encode()]), sizes[channel, file]
+        for start in range(0, count, CHUNK):
+            columns = b0_candidates(channel, min(CHUNK, count - start), truth, background, rng)
+            yield {_BRANCHES.get(name, name): columns[name] for name in (*_variables(channel, background), "component")}
+
+    for index, (channel, file) in enumerate(sizes):
+        progress("Simulating", index / len(sizes))
+        write_tree(folder / file, "tree", chunks(channel, file), overwrite)
+    for channel, name in configs.items():
+        tables = tomli_w.dumps(_tables(channel, background, b_motion))
+        write_text(folder / name, f"# {truth_remark(channel, s, c)}\n\n{tables}", overwrite)
+    progress("Simulating", 1)
+    return [folder / name for name in configs.values()]
+
+
+def truth_remark(channel: Channel, s: float = S, c: float = C) -> str:
+    """A sentence with the true values."""
+    truths = {"d_pi": "a tagging power of 0.374", "jpsi_ks": f"S = {s:g} and C = {c:g}", "jpsi_kstar": "S = 0"}
+    return f"Simulated data, with {truths[channel]}."
+
+
+def _variables(channel: Channel, background: bool) -> list[str]:
+    return ["dt", "dt_error", "qr", *["q_sig"] * (channel == "d_pi"), *["delta_e", "mbc"] * background]
+
+
+def _tables(channel: Channel, background: bool, b_motion: bool) -> dict[str, Any]:
+    columns = {name: _BRANCHES[name] for name in _variables(channel, background)}
+    tables = {
+        "data": {"files": f"{channel}.root", "columns": columns},
+        "model": {"channel": channel, "b_motion": b_motion},
+    }
+    codes = {"signal": SIGNAL, "misid": MISID, "bb": BB} if channel == "d_pi" else {"signal": SIGNAL}
+    cuts = {name: f"component == {code}" for name, code in codes.items()}
+    return tables | ({"simulation": {"files": f"{channel}-simulation.root", **cuts}} if background else {})

@@ -1,0 +1,15 @@
+from .calibration import Calibration as Calibration
+from .calibration_fit import calibrate as calibrate
+from .convolution import Mixing as Mixing
+from .cp_fit import fit_cp as fit_cp
+from .cp_fit import fit_lifetime as fit_lifetime
+from .cp_fit import with_phi1 as with_phi1
+from .delta_e_fit import DeltaEModel as DeltaEModel
+from .model import TimeModel as TimeModel
+from .resolution import Resolution as Resolution
+from .sample import TimeSample as TimeSample
+from .selection import beam_constrained_mass as beam_constrained_mass
+from .selection import delta_e as delta_e
+from .selection import delta_t as delta_t
+from .selection import fox_wolfram_r2 as fox_wolfram_r2
+from .tagging import Tagging as Tagging

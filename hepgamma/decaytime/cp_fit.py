@@ -1,0 +1,95 @@
+"""Fits that take a calibration as given, and add its uncertainty: S and C, and the lifetime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hepgamma._types import Array
+from hepgamma.decaytime.calibration import SOURCE, Calibration
+from hepgamma.decaytime.likelihood import TimeLikelihood
+from hepgamma.decaytime.model import TimeModel
+from hepgamma.decaytime.rates import Kind
+from hepgamma.decaytime.resolution import FITTED_RESOLUTION
+from hepgamma.decaytime.rows import event_rows
+from hepgamma.decaytime.sample import MIN_EVENTS, TimeSample, require_both_flavors
+from hepgamma.errors import FitError, InputError
+from hepgamma.stats.covariance import sandwich
+from hepgamma.stats.estimate import Estimate
+
+# Closer than this many errors to |S| = 1, φ1 is too far from Gaussian for its error to cover.
+MIN_DISTANCE_FROM_ONE = 2.0
+
+
+def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = True) -> Estimate:
+    """S and C of the rate 1 + q [S sin(Δm Δt) − C cos(Δm Δt)], with errors that are right for sWeights.
+
+    The error has the sources "statistics" and "calibration". `propagate=False` leaves the second
+    out, for studies in which the calibration is the truth.
+    """
+    tagged = replace(sample.take(calibration.covers(sample.qr)), q_sig=None)
+    if len(tagged) < MIN_EVENTS:
+        raise InputError(
+            f"{sample.source} has {len(tagged)} events tagged in a calibrated r bin, and {MIN_EVENTS} are needed. "
+            "Check that qr is the column of the tagger that was calibrated."
+        )
+    require_both_flavors(tagged)
+    return _fit("cp", tagged, calibration, ["S", "C"], propagate)
+
+
+def fit_lifetime(sample: TimeSample, calibration: Calibration) -> Estimate:
+    """τ in ps from all events, whatever their tags: a check of the resolution."""
+    return _fit("untagged", sample, calibration, ["tau"], propagate=True)
+
+
+def with_phi1(estimate: Estimate, cp_eigenvalue: int = -1) -> Estimate:
+    """S and C with φ1, from S = −η sin 2φ1: the solution between −45° and 45°. J/ψ KS has η = −1.
+
+    If |S| is within two errors of 1, or beyond it, the estimate is returned without φ1.
+    """
+    if cp_eigenvalue not in (+1, -1):
+        raise InputError(f"cp_eigenvalue is +1 or -1, not {cp_eigenvalue!r}.")
+    sine = -cp_eigenvalue * estimate.value("S")
+    if abs(sine) + MIN_DISTANCE_FROM_ONE * estimate.error("S") >= 1:
+        return estimate
+    jacobian = np.vstack([np.eye(2), [-cp_eigenvalue / (2 * math.sqrt(1 - sine**2)), 0]])
+    sources = {source: jacobian @ covariance @ jacobian.T for source, covariance in estimate.sources.items()}
+    return Estimate(("S", "C", "phi1"), np.append(estimate.values, math.asin(sine) / 2), sources, frozenset(["phi1"]))
+
+
+def _fit(kind: Kind, sample: TimeSample, calibration: Calibration, names: list[str], propagate: bool) -> Estimate:
+    weights = sample.event_weights
+    likelihood = TimeLikelihood(kind, event_rows(sample, calibration.model.tagging), weights)
+    try:
+        model, free, found = likelihood.fit(calibration.model, names)
+    except FitError:
+        free = []
+    if free != names:
+        raise FitError(
+            f"The fit of {' and '.join(names)} to {sample.source} does not converge. The sample is too small, "
+            "or the calibration does not belong to it."
+        )
+    inverse = np.linalg.inv(found.hessian)
+    products = (found.scores * weights**2) @ found.scores.T
+    sources = {SOURCE: inverse if sample.weights is None else sandwich(found.hessian, products)}
+    if propagate:
+        sources["calibration"] = _calibration_covariance(likelihood, model, calibration.estimate, names)
+    return Estimate(tuple(names), np.array([model.named()[name] for name in names]), sources)
+
+
+def _calibration_covariance(
+    likelihood: TimeLikelihood, model: TimeModel, given: Estimate, names: Sequence[str]
+) -> Array:
+    """How the minimum moves with each calibrated parameter, folded with their covariance."""
+    tagging = model.tagging.named() if likelihood.kind == "cp" else {}
+    inputs = [name for name in given.names if name in tagging or name in FITTED_RESOLUTION]
+    mixing = ["delta_m"] if likelihood.kind == "cp" and "delta_m" in given.names else []
+    everything = [*inputs, *names, *mixing]
+    hessian = likelihood.derivatives(model, everything).hessian
+    own, others = ([everything.index(name) for name in group] for group in (names, inputs + mixing))
+    response = -np.linalg.solve(hessian[np.ix_(own, own)], hessian[np.ix_(own, others)])
+    rows = [given.names.index(name) for name in inputs + mixing]
+    return response @ given.covariance[np.ix_(rows, rows)] @ response.T

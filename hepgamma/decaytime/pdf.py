@@ -1,0 +1,215 @@
+"""The Δt rates as zfit PDFs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import zfit
+
+from hepgamma._types import Array, Tensor
+from hepgamma.decaytime.calibration import Calibration
+from hepgamma.decaytime.conditions import typical_conditions
+from hepgamma.decaytime.likelihood import TimeLikelihood, is_analytic
+from hepgamma.decaytime.model import TimeModel
+from hepgamma.decaytime.projection import flavor_probabilities
+from hepgamma.decaytime.rates import FLAVORS, Kind
+from hepgamma.decaytime.resolution import ALL_DT
+from hepgamma.decaytime.rows import event_rows
+from hepgamma.decaytime.sample import MAX_DT, MAX_DT_ERROR, TimeSample
+from hepgamma.decaytime.sampling import draw_events
+from hepgamma.errors import InputError
+from hepgamma.stats.differentiable import central_difference, differentiable
+from hepgamma.stats.pdf import NumPyPDF, Recent
+
+_CONDITIONS_TO_INTEGRATE = 2000
+
+
+def time_space(dt_range: tuple[float, float] = ALL_DT, q_sig: bool = False) -> Any:
+    """The observables dt, dt_error and qr, and on request q_sig."""
+    space = zfit.Space("dt", *np.clip(dt_range, -MAX_DT, MAX_DT)) * zfit.Space("dt_error", 0, MAX_DT_ERROR)
+    space *= zfit.Space("qr", -1, 1)
+    return space * zfit.Space("q_sig", -1, 1) if q_sig else space
+
+
+def time_data(sample: TimeSample) -> Any:
+    """A sample as `zfit.Data` in its `time_space`, with its weights."""
+    columns = [sample.dt, sample.dt_error, sample.qr, *([] if sample.q_sig is None else [sample.q_sig])]
+    obs = time_space(sample.dt_range, sample.q_sig is not None)
+    return zfit.Data(np.column_stack(columns), obs=obs, weights=sample.weights)
+
+
+def constrained_model(calibration: Calibration) -> tuple[TimeModel, Any]:
+    """The calibration's model with a zfit parameter for all that it fitted, and their Gaussian constraint."""
+    estimate = calibration.estimate
+    rows = [index for index, name in enumerate(estimate.names) if name not in ("tagging_power", "a_sig")]
+    names, values = [estimate.names[index] for index in rows], estimate.values[rows]
+    params = [zfit.Parameter(name, estimate.value(name), stepsize=estimate.error(name)) for name in names]
+    constraint = zfit.constraint.GaussianConstraint(params, values, cov=estimate.covariance[np.ix_(rows, rows)])
+    return calibration.model.with_values(dict(zip(names, params, strict=True))), constraint
+
+
+class _TimePDF(NumPyPDF):
+    """The density of Δt and the flavours, given σ and r, for a `TimeModel` that may hold zfit parameters."""
+
+    _KIND: Kind
+
+    def __init__(
+        self,
+        model: TimeModel,
+        obs: Any = None,
+        *,
+        conditions: tuple[Array, Array] | None = None,
+        extended: Any = None,
+        norm: Any = None,
+        name: str | None = None,
+        label: str | None = None,
+    ) -> None:
+        """`obs` is Δt, σ, qr and, for the flavour-specific rate, q_sig. Its limits on Δt are the range cut to.
+
+        Sampling and integrals need a distribution of σ and r. `conditions` gives it as two arrays, such
+        as `(sample.dt_error, abs(sample.qr))`, and defaults to a Belle II-like one.
+        """
+        named = model.named()
+        params = {key: value for key, value in named.items() if isinstance(value, zfit.interface.ZfitParameter)}
+        obs = time_space(q_sig=self._KIND == "flavor") if obs is None else obs
+        options = {"obs": obs, "extended": extended, "norm": norm, "name": name or type(self).__name__, "label": label}
+        super().__init__({"model": model, "conditions": conditions}, params, **options)
+        lower, upper = np.array(self.space.v1.limits)
+        if self.n_obs != 3 + (self._KIND == "flavor") or np.any(lower[2:] != -upper[2:]):
+            raise InputError(
+                f"{self.name} needs the observables {time_space(q_sig=self._KIND == 'flavor').obs}, "
+                "under any names, with limits that hold both flavours."
+            )
+        self._names = list(params)
+        self._model = model.with_values({key: float(value) for key, value in named.items()})
+        self._model.resolution.check()
+        sigma, r = np.asarray(
+            typical_conditions(20_000, np.random.default_rng(0)) if conditions is None else conditions
+        )
+        inside = (sigma > max(lower[1], 0)) & (sigma <= upper[1]) & (r > 0) & (r <= min(upper[2], 1))
+        self._sigma, self._r, self._range = sigma[inside], r[inside], _open_ended(lower[0], upper[0])
+        self._likelihoods: dict[tuple[float, float], Recent] = {}
+
+    @zfit.supports(norm=True)  # type: ignore[untyped-decorator]
+    def _pdf(self, x: Any, norm: Any, params: dict[str, Tensor]) -> Tensor:
+        points = tf.stack([x[name] for name in self.obs], axis=-1)
+        limits = self._rectangle(norm if norm and norm.has_limits else self.space)
+        density = differentiable(self._density, self._density_jacobian, self._values(params), points, limits)
+        return tf.ensure_shape(density, points.shape[:1])
+
+    @zfit.supports()  # type: ignore[untyped-decorator]
+    def _integrate(self, limits: Any, norm: Any, options: Any, params: dict[str, Tensor]) -> Tensor:
+        def jacobian(values: Array, rectangle: Array) -> Array:
+            return _differences(lambda moved: self._probability(moved, rectangle), values, range(len(values)), 1)
+
+        return tf.ensure_shape(
+            differentiable(self._probability, jacobian, self._values(params), self._rectangle(limits)), [1]
+        )
+
+    def _draw(self, count: int, params: dict[str, float], rng: np.random.Generator) -> Array:
+        sigma, r = self._conditions(rng.integers(max(len(self._r), 1), size=count))
+        dt, q_tag, q_sig = draw_events(self._KIND, self._model.with_values(params), sigma, r, rng, self._range)
+        return np.column_stack([dt, sigma, q_tag * r, q_sig][: self.n_obs])
+
+    def _values(self, params: dict[str, Tensor]) -> Tensor:
+        return (
+            tf.stack([tf.convert_to_tensor(params[name]) for name in self._names])
+            if params
+            else tf.zeros(0, tf.float64)
+        )
+
+    def _at(self, values: Array) -> TimeModel:
+        return self._model.with_values(dict(zip(self._names, values.tolist(), strict=True)))
+
+    def _conditions(self, rows: Array | slice) -> tuple[Array, Array]:
+        if not len(self._r):
+            raise InputError(
+                f"None of the `conditions` of {self.name} lie within its limits on σ and qr. Give some that do."
+            )
+        return self._sigma[rows], self._r[rows]
+
+    def _likelihood(self, points: Array, limits: Array) -> TimeLikelihood:
+        dt_range = _open_ended(*limits[:, 0])
+
+        def build(points: Array) -> TimeLikelihood:
+            dt, sigma, qr, *q_sig = np.array(points.T)
+            if not (np.all(sigma > 0) and np.all(np.abs(qr) <= 1)):
+                raise InputError("σ must be positive, and qr within [−1, 1], with 0 for an untagged event.")
+            sample = TimeSample(dt, sigma, qr, np.sign(q_sig[0]) if q_sig else None, dt_range=dt_range)
+            return TimeLikelihood(self._KIND, event_rows(sample, self._model.tagging), sample.event_weights)
+
+        return self._likelihoods.setdefault(dt_range, Recent(build))(points)
+
+    def _density(self, values: Array, points: Array, limits: Array) -> Array:
+        if not len(points):
+            return np.empty(0)
+        found = self._likelihood(points, limits).derivatives(self._at(values), [])
+        return (
+            self._multiplicity(points) * np.exp(found.log_density)
+            if np.isfinite(found.value)
+            else np.full(len(points), np.nan)
+        )
+
+    def _density_jacobian(self, values: Array, points: Array, limits: Array) -> Array:
+        exact = [index for index, name in enumerate(self._names) if is_analytic(name)]
+        others = [index for index in range(len(values)) if index not in exact]
+        jacobian = _differences(lambda moved: self._density(moved, points, limits), values, others, len(points))
+        found = self._likelihood(points, limits).derivatives(self._at(values), [self._names[index] for index in exact])
+        jacobian[exact] = found.scores * self._multiplicity(points) * np.exp(found.log_density)
+        return jacobian
+
+    def _multiplicity(self, points: Array) -> Array:
+        """An untagged event stands for both tags. The lifetime rate gives each tag a half."""
+        return np.where(points[:, 2] == 0, 2.0, 1.0) / (2 if self._KIND == "untagged" else 1)
+
+    def _probability(self, values: Array, rectangle: Array) -> Array:
+        """The chance of a rectangle, with σ and r drawn from the conditions."""
+        sigma, r = self._conditions(slice(None, None, len(self._r) // _CONDITIONS_TO_INTEGRATE + 1))
+        (dt_low, *lower), (dt_high, *upper) = rectangle
+        rows = (sigma > lower[0]) & (sigma <= upper[0])
+        edges = np.clip(_open_ended(dt_low, dt_high), *self._range)
+        chances = flavor_probabilities(self._KIND, self._at(values), sigma[rows], r[rows], edges, self._range)[..., 0]
+        flavors = FLAVORS["cp" if self._KIND == "untagged" else self._KIND]
+        total = 0.0
+        for (q_tag, q_sig), chance in zip(flavors, np.broadcast_to(chances, (len(flavors), rows.sum())), strict=True):
+            if self.n_obs == 3 or lower[2] <= q_sig <= upper[2]:
+                total += chance[(q_tag * r[rows] >= lower[1]) & (q_tag * r[rows] <= upper[1])].sum()
+        return np.array([total * len(chances) / len(flavors) / len(r)])
+
+
+class DeltaTCP(_TimePDF):
+    """A CP eigenstate, eq. 7 of the GFlaT paper, in (dt, dt_error, qr).
+
+    The density is that of Δt and the sign of qr, given σ and r = |qr|: summed over the two signs,
+    it integrates to 1 over the range of Δt. Any number of `model` can be a zfit parameter.
+    """
+
+    _KIND = "cp"
+
+
+class DeltaTFlavor(_TimePDF):
+    """A flavour-specific decay, eq. 5, in (dt, dt_error, qr, q_sig). Like `DeltaTCP`, with four flavour pairs."""
+
+    _KIND = "flavor"
+
+
+class DeltaTLifetime(_TimePDF):
+    """The untagged rate, in (dt, dt_error, qr). Like `DeltaTCP`, but qr only selects the resolution."""
+
+    _KIND = "untagged"
+
+
+def _open_ended(low: float, high: float) -> tuple[float, float]:
+    """zfit's limits are finite, but no range at all is much cheaper than a very wide one."""
+    return -np.inf if low <= -MAX_DT else float(low), np.inf if high >= MAX_DT else float(high)
+
+
+def _differences(function: Callable[[Array], Array], values: Array, rows: Any, size: int) -> Array:
+    """A Jacobian with these rows filled."""
+    jacobian = np.zeros((len(values), size))
+    for row in rows:
+        jacobian[row] = central_difference(function, values, np.eye(len(values))[row])
+    return jacobian

@@ -1,0 +1,160 @@
+"""Tagged B0 candidates with their Δt, checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgamma._types import Array
+from hepgamma.decaytime.convolution import TAU
+from hepgamma.decaytime.resolution import ALL_DT
+from hepgamma.errors import InputError
+from hepgamma.io.rows import RowCounts, as_columns
+from hepgamma.mistag import is_tagged
+from hepgamma.stats.weights import checked_weights, effective_size
+
+MAX_DT_ERROR = 5.0  # ps
+MAX_DT = 900.0  # ps; beyond it lie only sentinels such as −999
+MIN_EVENTS = 100
+# In ps, nine tenths of B0 pairs have |Δt| below 3.6. Prompt background lowers that, and resolution raises it.
+_PLAUSIBLE_SPREAD = (1.2, 10.0)
+_PLAUSIBLE_ERROR = (0.01, MAX_DT_ERROR)
+_MIN_SHARE = 0.2
+_MISSING_FOR_A_CUT = 6  # events expected beyond the last one seen
+
+
+@dataclass(frozen=True, eq=False)
+class TimeSample:
+    """Δt = t_sig − t_tag and its error in ps, and the tagger's qr, which is 0 for an untagged event.
+
+    `q_sig` is +1 for a flavour-specific B0 (D− π+) and −1 for its antiparticle. `dt_range` is the
+    range that Δt was cut to. Make a sample with `from_arrays`.
+    """
+
+    dt: Array
+    dt_error: Array
+    qr: Array
+    q_sig: Array | None = None
+    weights: Array | None = None
+    dt_range: tuple[float, float] = ALL_DT
+    rows: RowCounts = field(default_factory=RowCounts)
+    source: str = "the arrays given"
+
+    @classmethod
+    def from_arrays(
+        cls,
+        dt: ArrayLike,
+        dt_error: ArrayLike,
+        qr: ArrayLike,
+        q_sig: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        dt_range: tuple[float, float] = ALL_DT,
+    ) -> TimeSample:
+        """A sample from arrays. Unusable rows are dropped and counted in `rows`; NaN in qr means untagged."""
+        columns = as_columns(dt=dt, dt_error=dt_error, qr=qr, q_sig=q_sig, weight=weights)
+        rows = RowCounts(read=len(columns["dt"]))
+        columns = usable_rows(rows.keep_finite(columns, except_for=["qr"]), dt_range, rows, cls.source)
+        return cls.from_columns(columns, dt_range, rows, cls.source)
+
+    @classmethod
+    def from_columns(
+        cls, columns: dict[str, Array], dt_range: tuple[float, float], rows: RowCounts, source: str
+    ) -> TimeSample:
+        """A sample from what `usable_rows` returned."""
+        weights = columns.get("weight")
+        checked_weights(weights, len(columns["dt"]), source)
+        q_sig = np.sign(columns["q_sig"]) if "q_sig" in columns else None
+        dt_range = _range_already_cut(columns["dt"], weights, dt_range)
+        return cls(columns["dt"], columns["dt_error"], columns["qr"], q_sig, weights, dt_range, rows, source)
+
+    def __len__(self) -> int:
+        return len(self.dt)
+
+    @property
+    def event_weights(self) -> Array:
+        """The weights, or ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def take(self, rows: Array | slice) -> TimeSample:
+        """Some of the events."""
+        q_sig, weights = (None if values is None else values[rows] for values in (self.q_sig, self.weights))
+        return replace(
+            self, dt=self.dt[rows], dt_error=self.dt_error[rows], qr=self.qr[rows], q_sig=q_sig, weights=weights
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Where the events came from, and what became of the rows, as result.json holds it."""
+        return {"source": self.source, **self.rows.to_dict()}
+
+
+def usable_rows(
+    columns: dict[str, Array], dt_range: tuple[float, float], rows: RowCounts, source: str
+) -> dict[str, Array]:
+    """The rows whose Δt and σ can be fitted, with qr = 0 for the untagged. Another unit than ps is refused."""
+    if not dt_range[0] < dt_range[1]:
+        raise InputError(f"dt_range must run from a lower to a higher value, but is {list(dt_range)}.")
+    before = len(columns["dt"])
+    columns = rows.keep(columns, columns["dt_error"] > 0, "dt_error is not positive")
+    if len(columns["dt"]) < before / 2:
+        raise InputError(
+            f"Most of dt_error in {source} is zero or negative. It must be each event's error on Δt, in ps."
+        )
+    if len(columns["dt"]) >= MIN_EVENTS:
+        _check_units(columns, dt_range, source)
+    columns = rows.keep(columns, columns["dt_error"] <= MAX_DT_ERROR, f"dt_error is over {MAX_DT_ERROR:g} ps")
+    columns = rows.keep(columns, np.abs(columns["dt"]) < MAX_DT, f"|dt| is over {MAX_DT:g} ps")
+    columns = rows.keep(columns, (columns["dt"] >= dt_range[0]) & (columns["dt"] <= dt_range[1]), "outside dt_range")
+    if "q_sig" in columns:
+        columns = rows.keep(columns, columns["q_sig"] != 0, "q_sig is 0")
+    if len(columns["dt"]) < MIN_EVENTS:
+        raise InputError(f"Fewer than {MIN_EVENTS} events are left in {source} ({rows}). Check the files and the cuts.")
+    tagged = is_tagged(columns["qr"])
+    rows.note(~tagged, "untagged")
+    return columns | {"qr": np.where(tagged, columns["qr"], 0)}
+
+
+def _check_units(columns: dict[str, Array], dt_range: tuple[float, float], source: str) -> None:
+    sizes = np.abs(columns["dt"])
+    # A tenth of the rows may well be sentinels, but not half of them.
+    spread = float(np.quantile(sizes[sizes < MAX_DT] if np.median(sizes) < 10 else sizes, 0.9))
+    if not _PLAUSIBLE_SPREAD[0] < spread < _PLAUSIBLE_SPREAD[1]:
+        raise InputError(
+            f"dt in {source} is not in ps: 90% of |dt| lie below {spread:.3g}, where B0 decays give about 3.6. "
+            'Convert it, as in dt = "1000 * DeltaT" for ns, and dt_error with it.'
+        )
+    error = float(np.median(columns["dt_error"]))
+    if not _PLAUSIBLE_ERROR[0] < error <= _PLAUSIBLE_ERROR[1]:
+        raise InputError(
+            f"dt_error in {source} is not in ps: its median is {error:.3g}, where about 0.3 is usual. "
+            'Convert it, as in dt_error = "1000 * DeltaTErr" for ns.'
+        )
+    if columns["dt"].min() >= 0 > dt_range[0]:
+        raise InputError(
+            f"dt in {source} is never negative. It must be t_sig − t_tag, and not a decay time or its size."
+        )
+
+
+def _range_already_cut(dt: Array, weights: Array | None, dt_range: tuple[float, float]) -> tuple[float, float]:
+    """Where the events end long before the lifetime would end them, the ntuple was cut there."""
+    size = len(dt) if weights is None else min(len(dt), effective_size(weights))
+
+    def end(seen: float, given: float) -> float:
+        expected = size / 2 * (np.exp(-abs(seen) / TAU) - np.exp(-abs(given) / TAU))
+        return seen if expected > _MISSING_FOR_A_CUT and seen * given > 0 else given
+
+    return end(float(dt.min()), dt_range[0]), end(float(dt.max()), dt_range[1])
+
+
+def require_both_flavors(tagged: TimeSample) -> None:
+    """Refuse tagged events in which one flavour of the tag, or of the signal, is all but absent."""
+    meanings = {"qr": "from −1 for an anti-B0 tag to +1 for a B0 tag", "q_sig": "+1 for a B0 and −1 for an anti-B0"}
+    for name, meaning in meanings.items():
+        signs = getattr(tagged, name)
+        if signs is not None and not _MIN_SHARE < np.mean(signs > 0) < 1 - _MIN_SHARE:
+            raise InputError(
+                f"{np.mean(signs > 0):.0%} of {name} in {tagged.source} is positive, and the fit needs both flavours. "
+                f"Check the cut, and that {name} is {meaning}."
+            )

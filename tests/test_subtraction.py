@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import zfit
+from hepstats.splot import compute_sweights
+
+from hepgamma import FitError, simulate, stats
+from hepgamma.decaytime import DeltaEModel
+from hepgamma.decaytime.delta_e_models import default_model, paper_model
+from hepgamma.stats.splot import independence_p_value
+
+LIMITS = (-0.1, 0.25)
+
+
+def own_model(tied):
+    obs, size = zfit.Space("x", *LIMITS), zfit.Parameter("n", 4000)
+    peak = zfit.pdf.Gauss(zfit.Parameter("mu", 0.001, stepsize=1e-3), 0.01, obs, extended=size)
+    second = (
+        zfit.ComposedParameter("m", lambda v: 0.5 * v["n"], params={"n": size}) if tied else zfit.Parameter("m", 2000)
+    )
+    return zfit.pdf.SumPDF([peak, zfit.pdf.Exponential(zfit.Parameter("slope", -1.0), obs, extended=second)]), peak
+
+
+def peak_on_flat(signal, background, seed=0):
+    rng = np.random.default_rng(seed)
+    return np.append(rng.normal(0, 0.01, signal), rng.uniform(*LIMITS, background))
+
+
+def test_sweights_are_hepstats_own_and_keep_their_rows():
+    (model, peak), values = own_model(tied=False), peak_on_flat(4000, 2000)
+    zfit.minimize.Minuit(tol=1e-6).minimize(zfit.loss.ExtendedUnbinnedNLL(model, zfit.Data(values, obs=model.space)))
+    weights = stats.sweights(model, np.append([np.nan, 0.9], values), [peak])
+    assert weights[:2].tolist() == [0, 0]
+    np.testing.assert_allclose(weights[2:], compute_sweights(model, values)[peak.get_yield()], atol=1e-3)
+
+
+def test_a_wrongly_tied_yield_still_cancels_the_background():
+    (model, peak), values = own_model(tied=True), peak_on_flat(4000, 6000)
+    found = DeltaEModel(model, [peak]).subtract(values)
+    np.testing.assert_allclose(found.splot.weights.sum(axis=0), 1, atol=1e-4)
+    assert abs(found.weights[4000:].sum()) < 3 * np.linalg.norm(found.weights[4000:])
+
+
+@pytest.mark.parametrize("with_simulation", [True, False])
+def test_d_pi_backgrounds_cancel_one_by_one(with_simulation):
+    data, shapes = (simulate.b0_candidates("d_pi", seed=seed) for seed in (0, 1))
+    inside = data["mbc"] > 5.27
+    values, component = data["delta_e"][inside], data["component"][inside]
+    simulated = {
+        name: (shapes["delta_e"][shapes["component"] == code], None)
+        for code, name in enumerate(("signal", "misid", "bb"))
+    }
+    model = paper_model(LIMITS, simulated, True, True) if with_simulation else default_model(LIMITS, values)
+    found = model.subtract(values, sideband=data["delta_e"][~inside])
+    np.testing.assert_allclose(found.splot.weights.sum(axis=0), 1, atol=1e-4)
+    sums, squares = (np.bincount(component, found.weights**power) for power in (1, 2))
+    assert np.all(np.abs(sums[2:]) < 3 * np.sqrt(squares[2:]))
+    assert sums[:2].sum() == pytest.approx(77_130, rel=0.005 if with_simulation else 0.03)
+    assert len(found.spectra) == 1 + with_simulation
+
+
+@pytest.mark.parametrize(("signal", "background"), [(5000, 500), (300, 15), (5000, 0)])
+def test_a_purely_gaussian_peak_fits(signal, background):
+    values = peak_on_flat(signal, background)
+    found = default_model(LIMITS if background else (values.min(), values.max()), values).subtract(values)
+    assert found.weights.sum() == pytest.approx(signal, abs=4 + 1.5 * background**0.5)
+    assert np.abs(found.weights).max() < 2
+
+
+def test_no_peak_is_an_error():
+    values = peak_on_flat(0, 3000)
+    with pytest.raises(FitError):
+        default_model(LIMITS, values).subtract(values)
+
+
+def test_independence_looks_inside_the_species():
+    p_values = []
+    for seed in range(100):
+        values, rng = peak_on_flat(2000, 2000, seed), np.random.default_rng([seed, 1])
+        peak = np.exp(-0.5 * (values / 0.01) ** 2) / 0.025066
+        probabilities = np.array([peak, np.full(4000, 1 / 0.35)]) / (peak + 1 / 0.35)
+        control = rng.normal(np.repeat([0, 2], 2000))
+        p_values.append(independence_p_value(values, control, probabilities))
+    assert np.mean(p_values) == pytest.approx(0.5, abs=0.1)
+    assert independence_p_value(values, control + 3 * values, probabilities) < 1e-6
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_weighted_covariance_keeps_a_constraint(extended):
+    """The mean of 400 unit Gaussians is known to 0.05, whatever their common weight, and the offset to 0.1."""
+    obs, mean, offset = zfit.Space("x", -9, 9), zfit.Parameter("mean", 0.0), zfit.Parameter("offset", 0.0)
+    centre = zfit.ComposedParameter("centre", lambda v: v["a"] + v["b"], params={"a": mean, "b": offset})
+    values = np.random.default_rng(0).normal(size=400)
+    data = zfit.Data(values / values.std(), obs=obs, weights=np.full(400, 4.0))
+    model = zfit.pdf.Gauss(centre, 1.0, obs, extended=zfit.Parameter("n", 1500) if extended else None)
+    kind = zfit.loss.ExtendedUnbinnedNLL if extended else zfit.loss.UnbinnedNLL
+    result = zfit.minimize.Minuit().minimize(
+        kind(model, data, constraints=zfit.constraint.GaussianConstraint(offset, 0.0, sigma=0.1))
+    )
+    errors = np.sqrt(np.diag(stats.weighted_covariance(result, [mean, offset, *[model.get_yield()] * extended])))
+    assert errors == pytest.approx([np.hypot(0.05, 0.1), 0.1, *[80] * extended], rel=0.01)

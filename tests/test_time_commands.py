@@ -1,0 +1,147 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uproot
+
+from hepgamma import InputError, analysis, simulate
+from hepgamma.cli.main import main
+
+COLUMNS = {"dt": "dt", "dt_error": "dt_error", "qr": "qr"}
+
+
+def run(*arguments):
+    return main(list(map(str, arguments)))
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def write(path, columns):
+    with uproot.recreate(path) as file:
+        file["tree"] = columns
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    assert run("demo", "sin2phi1", "--out", folder) == 0
+    return folder
+
+
+def test_demo_returns_the_truth_with_the_papers_precision(demo):
+    found = result_in(demo)["parameters"] | result_in(demo / "calibration")["parameters"]
+    for name, truth in {
+        "S": 0.724,
+        "C": -0.035,
+        "phi1": 23.2,
+        "tau": 1.519,
+        "tagging_power": 0.374,
+        "w_6": 0.0262,
+    }.items():
+        assert abs(found[name]["value"] - truth) < 3 * found[name]["error"]
+    assert found["S"]["error"] == pytest.approx(0.036, abs=0.002)
+    assert [(folder / "report.html").read_text().count("<img") for folder in (demo, demo / "calibration")] == [3, 5]
+
+
+def test_friend_tree_is_aligned_with_the_input(demo):
+    events = uproot.open(demo / "ntuples" / "d_pi.root")["tree"].arrays(library="np")
+    friend = uproot.open(demo / "calibration" / "sweights.root")["sweights"].arrays(library="np")
+    assert np.array_equal(friend["selected"], events["Mbc"] > 5.27)
+    assert np.bincount(events["component"], friend["sweight"]) == pytest.approx([75_250, 1880, 0, 0], abs=450)
+
+
+def test_null_test(demo, tmp_path):
+    assert run("simulate", "decay-time", "--out", tmp_path, "--d-pi", 0, "--jpsi-ks", 0) == 0
+    assert run("sin2phi1", tmp_path / "null-test.toml", "--calibration", demo / "calibration", "--out", tmp_path) == 0
+    found = result_in(tmp_path)["parameters"]
+    assert "phi1" not in found
+    assert all(abs(found[name]["value"]) < 3 * found[name]["error"] < 0.1 for name in "SC")
+
+
+def test_preset_cuts_units_and_expressions(tmp_path):
+    events = simulate.b0_candidates("jpsi_ks", 3000, simulate.default_truth(b_motion=False))
+    extra = {"r2": np.resize([0.2, 0.2, 0.5], len(events["dt"])), "m_ee": np.resize([3100, np.nan], len(events["dt"]))}
+    odd = events | extra | {"dt": events["dt"] / 1000, "delta_e": events["delta_e"] * 1000, "mbc": events["mbc"] * 1000}
+    clean = {name: values[extra["r2"] < 0.4] for name, values in events.items()}
+    columns = COLUMNS | {"delta_e": "delta_e", "mbc": "mbc"}
+    tables = [
+        {"files": write(tmp_path / "clean.root", clean), "columns": columns},
+        {
+            "files": write(tmp_path / "odd.root", odd),
+            "columns": columns | {"dt": "1000 * dt", "r2": "r2", "m_jpsi_ee": "m_ee"},
+        },
+    ]
+    plain, other = (analysis.measure_sin2phi1({"data": table}, "gflat-2024") for table in tables)
+    assert other.fit.values == pytest.approx(plain.fit.values, abs=1e-4)
+    assert other.sample.rows.dropped == {"r2 is outside [0, 0.4]": len(events["dt"]) // 3}
+
+
+def test_blinding_hides_s_and_c_everywhere(tmp_path):
+    data = {
+        "files": write(tmp_path / "a.root", simulate.b0_candidates("jpsi_ks", 3000, background=False)),
+        "columns": COLUMNS,
+    }
+    open_result = analysis.measure_sin2phi1({"data": data}, "gflat-2024", tmp_path)
+    blind = analysis.measure_sin2phi1({"data": data, "blind": "a secret"}, "gflat-2024", tmp_path, overwrite=True)
+    assert blind.fit.names == ("S", "C")
+    assert np.all(np.abs(blind.fit.values - open_result.fit.values[:2]) > 0.02)
+    assert blind.fit.error("S") == open_result.fit.error("S")
+    text = (
+        repr(blind)
+        + (tmp_path / "result.json").read_text()
+        + re.sub("base64,[^>]*", "", (tmp_path / "report.html").read_text())
+    )
+    assert not any(
+        hidden in text for hidden in ("a secret", 'phi1"', *(str(value)[:7] for value in open_result.fit.values))
+    )
+    assert [plot.name for plot in tmp_path.glob("*/*.png")] == ["lifetime.png"]
+
+
+def test_blinding_hides_gamma_everywhere(tmp_path):
+    config = analysis.simulate_dalitz(tmp_path, flavor=0, cp=0, double_tag=0, b=3000)
+    open_result = analysis.measure_gamma(config, method="amplitude").parameters()
+    config.write_text('blind = "a secret"\n' + config.read_text())
+    analysis.measure_gamma(config, tmp_path / "out", method="amplitude")
+    found = result_in(tmp_path / "out")["parameters"]
+    assert list(found) == ["r_B", "delta_B", "gamma"]
+    assert abs(found["gamma"]["value"] - open_result["gamma"]["value"]) > 5
+    assert (found["gamma"]["error"], found["r_B"]) == (open_result["gamma"]["error"], open_result["r_B"])
+    assert not list(tmp_path.glob("out/*/contours.png"))
+    assert "a secret" not in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("data", "model", "message"),
+    [
+        ({"cut": "abs(DeltaT) < 8"}, {}, "dt_range"),
+        ({}, {"b_motion": False}, "calibration was made with True"),
+        ({}, {"resolution": {"tail_lenght": 3}}, "Did you mean 'tail_length'"),
+        ({}, {"r_edges": [0, 0.5]}, "rise from 0 to 1"),
+        ({"cut": "qrGNN > 0"}, {}, "needs both flavours"),
+        ({"cut": "qrGNN > 5"}, {}, "No events are left"),
+    ],
+)
+def test_mistakes_are_named(demo, data, model, message):
+    table = {
+        "files": demo / "ntuples" / "jpsi_ks.root",
+        "columns": {"dt": "DeltaT", "dt_error": "DeltaTErr", "qr": "qrGNN"},
+    }
+    with pytest.raises(InputError, match=message):
+        analysis.measure_sin2phi1({"data": table | data, "model": model}, demo / "calibration")
+
+
+def test_tutorial(demo):
+    script = Path(__file__).parents[1] / "tutorials" / "sin2phi1_with_zfit.py"
+    command = [sys.executable, script, demo / "ntuples" / "jpsi_ks.root", demo / "calibration"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    value, error = map(float, re.search(r"S = (\S+) ± (\S+)", done.stdout).groups())
+    expected = result_in(demo)["parameters"]["S"]
+    assert (value, error) == (pytest.approx(expected["value"], abs=0.015), pytest.approx(expected["error"], rel=0.05))
