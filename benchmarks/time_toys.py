@@ -88,7 +88,8 @@ def compare_models(count):
         calibration = decaytime.calibrate(d_pi, **options)
         cp, lifetime = decaytime.fit_cp(jpsi_ks, calibration), decaytime.fit_lifetime(jpsi_ks, calibration)
         print(
-            f"{name}: S {cp.value('S'):.5f} ± {cp.error('S'):.6f}, C {cp.value('C'):.5f}, τ {lifetime.value('tau'):.4f}, "
+            f"{name}: S {cp.value('S'):.5f} ± {cp.error('S'):.6f}, C {cp.value('C'):.5f}, "
+            f"τ {lifetime.value('tau'):.4f}, "
             f"tagging power {calibration.value('tagging_power'):.5f} ± {calibration.error('tagging_power'):.5f}",
             flush=True,
         )

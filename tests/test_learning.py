@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 
 from hepgamma import InputError, dalitz, gamma
+from hepgamma.dalitz.interference import SQUARE_GRID
 from hepgamma.flows import Schedule
-from hepgamma.gamma.bias import bias_map
+from hepgamma.gamma.bias import bias_map, expected_shift
+from hepgamma.gamma.fit import b_likelihood
 from hepgamma.gamma.h_network import HNetwork, h_settings
+from hepgamma.gamma.likelihood import polar_map
 from hepgamma.gamma.three_flow import fit_even_share
 from hepgamma.stats.covariance import replica_covariance
+from hepgamma.stats.newton import minimize
 
 POINTS = np.random.default_rng(0).random((5000, 2))
 TRUTH = {"r_B": 0.1, "delta_B": np.radians(130), "gamma": np.radians(70)}
@@ -68,8 +72,20 @@ def test_bias_map_sees_a_known_rotation(model):
             turned = (c + 1j * s) * np.exp(0.1j)
             return np.stack([k, k_bar, turned.real, turned.imag])
 
-    rotation = [[0, 0], [np.cos(0.1) - 1, np.sin(0.1)], [-np.sin(0.1), np.cos(0.1) - 1]]
-    np.testing.assert_allclose(bias_map(Rotated(), model), rotation, atol=2e-3)
+    rotated, point = Rotated(), np.array([-0.09, -0.03, 0.05, 0.08])
+    rotated.bias = bias_map(rotated, model)
+    turned = point.view(complex) * (np.exp(0.1j) - 1)
+    np.testing.assert_allclose(expected_shift(rotated, point), turned.view(float), atol=8e-4)
+
+
+def test_bias_table_predicts_an_infinite_b_sample(learned, model):
+    """A straight line in (x, y) gave only a part of the shift of δ_B."""
+    truth = np.array(list(TRUTH.values()))
+    rates = [gamma.b_rate(model.table, *gamma.to_cartesian(*truth, charge), charge) for charge in (+1, -1)]
+    likelihood, point = b_likelihood([(SQUARE_GRID.centres, rate) for rate in rates], learned), polar_map(truth)[0]
+    shift = minimize(likelihood.cartesian, point).point - point
+    predicted = expected_shift(replace(learned, bias=bias_map(learned, model)), point)
+    assert np.linalg.norm(predicted - shift) < 0.2 * np.linalg.norm(shift)
 
 
 def test_even_share_comes_from_the_shapes_alone(model):

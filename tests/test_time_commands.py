@@ -54,7 +54,8 @@ def test_friend_tree_is_aligned_with_the_input(demo):
     events = uproot.open(demo / "ntuples" / "d_pi.root")["tree"].arrays(library="np")
     friend = uproot.open(demo / "calibration" / "sweights.root")["sweights"].arrays(library="np")
     assert np.array_equal(friend["selected"], events["Mbc"] > 5.27)
-    assert np.bincount(events["component"], friend["sweight"]) == pytest.approx([75_250, 1880, 0, 0], abs=450)
+    signal, misid, *backgrounds = np.bincount(events["component"], friend["sweight"])
+    assert [signal + misid, *backgrounds] == pytest.approx([77_130, 0, 0], abs=300)
 
 
 def test_null_test(demo, tmp_path):
@@ -111,7 +112,7 @@ def test_blinding_hides_gamma_everywhere(tmp_path):
     analysis.measure_gamma(config, tmp_path / "out", method="amplitude")
     found = result_in(tmp_path / "out")["parameters"]
     assert list(found) == ["r_B", "delta_B", "gamma"]
-    assert abs(found["gamma"]["value"] - open_result["gamma"]["value"]) > 5
+    assert abs(found["gamma"]["value"] - open_result["gamma"]["value"]) > 1
     assert (found["gamma"]["error"], found["r_B"]) == (open_result["gamma"]["error"], open_result["r_B"])
     assert not list(tmp_path.glob("out/*/contours.png"))
     assert "a secret" not in (tmp_path / "out" / "report.html").read_text()

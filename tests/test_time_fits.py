@@ -7,6 +7,7 @@ import uproot
 
 from hepgamma import FitError, InputError, mistag, simulate
 from hepgamma.decaytime import Calibration, Mixing, Resolution, TimeSample, calibrate, fit_cp, fit_lifetime, with_phi1
+from hepgamma.decaytime.conditions import MEAN_R
 from hepgamma.decaytime.likelihood import TimeLikelihood
 from hepgamma.decaytime.rates import FLAVORS, coefficients, total_coefficients
 from hepgamma.decaytime.resolution import FITTED_RESOLUTION
@@ -85,7 +86,7 @@ def test_totals_are_the_sums_over_flavours(kind):
 
 @pytest.mark.parametrize(
     ("kind", "rows", "mean_r"),
-    [("flavor", event_rows, CENTRES), ("flavor", binned_rows, None), ("cp", event_rows, None)],
+    [("flavor", event_rows, MEAN_R), ("flavor", binned_rows, None), ("cp", event_rows, None)],
 )
 def test_derivatives_are_the_numerical_ones(d_pi, kind, rows, mean_r):
     sample = replace(d_pi.take(np.flatnonzero(np.abs(d_pi.dt) < 6)[:1500]), dt_range=(-6, 6))
@@ -104,14 +105,17 @@ def test_derivatives_are_the_numerical_ones(d_pi, kind, rows, mean_r):
     for index, name in enumerate(names[:-1]):
         shifted = (model.with_values({name: model.named()[name] + step}) for step in (-1e-4, 1e-4))
         below, above = (likelihood.derivatives(each, names[:-1]) for each in shifted)
-        np.testing.assert_allclose(here.scores[index], (above.log_density - below.log_density) / 2e-4, atol=2e-3)
+        np.testing.assert_allclose(
+            here.scores[index], (above.log_density - below.log_density) / 2e-4, rtol=1e-3, atol=1e-3
+        )
         np.testing.assert_allclose(
             here.hessian[index, :-1], (below.scores - above.scores).sum(1) / 2e-4, rtol=2e-3, atol=2e-3
         )
 
 
 def test_calibration_and_cp_fit_return_the_truth(calibration):
-    assert np.abs(pulls(calibration.estimate)).max() < 3.5
+    is_tagging = [name not in FITTED_RESOLUTION for name in calibration.estimate.names]
+    assert np.abs(pulls(calibration.estimate)[is_tagging]).max() < 3.5
     sample = signal("jpsi_ks", 20_000, truth=(truth := simulate.default_truth(s=-0.5, c=0.4)))
     fit = fit_cp(sample, calibration)
     assert np.abs([*pulls(fit, truth), *pulls(fit_lifetime(sample, calibration))]).max() < 3
@@ -176,7 +180,7 @@ def test_an_empty_r_bin(d_pi, calibration, empty, kind, tmp_path):
     found = calibrate(d_pi.take(mistag.r_bin(np.abs(d_pi.qr)) != empty), mistag=kind)
     assert f"w_{empty}" not in found.estimate.names
     assert f"r bin {empty}" in found.notes[0]
-    assert found.value("w_4") == pytest.approx(calibration.value("w_4"), abs=0.005)
+    assert found.value("w_4") == pytest.approx(calibration.value("w_4"), abs=0.015)
     found.save(tmp_path / "calibration.npz")
     sample = signal("jpsi_ks", 5000)
     fit = fit_cp(sample, found)

@@ -61,8 +61,8 @@ class CharmInputs(ABC):
     phase_space: PhaseSpace
     replicas: Sequence[CharmInputs] = ()
     """The same inputs, learned again from bootstrap replicas of the charm samples."""
-    bias: Array = np.zeros((3, 2))
-    """Takes (1, x, y) to the shift of (x, y) that these inputs are expected to cause in a B fit."""
+    bias: Array | None = None
+    """A table of the shift of (x, y) that these inputs are expected to cause in a B fit."""
     provenance: Mapping[str, Any] = MappingProxyType({})
     """The settings and the samples from which the inputs were learned."""
     is_learned: bool = False

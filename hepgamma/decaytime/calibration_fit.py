@@ -182,4 +182,9 @@ def _notes(model: TimeModel, free: list[str], bins: list[int], efficiencies: Arr
         notes.append(
             f"The sample does not fix the whole resolution. Held at a bound or at the start: {', '.join(held)}."
         )
+    if "tail_width" in free:
+        notes.append(
+            "The resolution's parameters compensate each other, and their likelihood is not parabolic. Their "
+            "covariance serves the CP fit, but do not quote one of their errors alone."
+        )
     return tuple(notes)

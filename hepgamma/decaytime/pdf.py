@@ -98,14 +98,14 @@ class _TimePDF(NumPyPDF):
         points = tf.stack([x[name] for name in self.obs], axis=-1)
         limits = self._rectangle(norm if norm and norm.has_limits else self.space)
         density = differentiable(self._density, self._density_jacobian, self._values(params), points, limits)
-        return tf.ensure_shape(density, points.shape[:1])
+        return tf.reshape(density, [tf.shape(points)[0]])
 
     @zfit.supports()  # type: ignore[untyped-decorator]
     def _integrate(self, limits: Any, norm: Any, options: Any, params: dict[str, Tensor]) -> Tensor:
         def jacobian(values: Array, rectangle: Array) -> Array:
             return _differences(lambda moved: self._probability(moved, rectangle), values, range(len(values)), 1)
 
-        return tf.ensure_shape(
+        return tf.reshape(
             differentiable(self._probability, jacobian, self._values(params), self._rectangle(limits)), [1]
         )
 

@@ -43,7 +43,7 @@ def draw_events(
             dt += B_SPEED_RATIO * (2 * rng.beta(2, 2, count) - 1) * (signal_time + tag_time)
         dt = measure(dt, sigma[pending], top[pending], model.resolution, rng)
         wrong = rng.random(count) < tagging["w"][pending] + true_tag * tagging["dw"][pending] / 2
-        events[:, pending] = dt, np.where(wrong, -true_tag, true_tag), q_sig
+        events[:, pending] = dt, np.where(wrong & (kind != "untagged"), -true_tag, true_tag), q_sig
         pending = pending[~kept | (dt < dt_range[0]) | (dt > dt_range[1])]
     raise InputError(f"Cannot sample: hardly any events have Δt within {list(dt_range)} ps.")
 

@@ -11,32 +11,39 @@ import numpy as np
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs, Terms
 from hepgamma.gamma.likelihood import ChargeLikelihood
-from hepgamma.gamma.rates import b_rate
-from hepgamma.stats.newton import minimize
+from hepgamma.gamma.rates import b_basis, combine, to_cartesian
 
-# The shift is close to linear in (x, y), so it is measured on a ring at the known size of r_B.
-_PROBES = 0.1 * np.array([[np.cos(phase), np.sin(phase)] for phase in np.arange(6) * np.pi / 3])
+# The shift is far from linear in (x, y), so it is tabulated. Saved inputs rely on these axes.
+_RADII = np.array([0.02, 0.05, 0.08, 0.1, 0.13, 0.2, 0.3, 0.5])
+_PHASES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 
 
 def bias_map(learned: CharmInputs, truth: CharmInputs) -> Array:
-    """The (3, 2) matrix that takes (1, x, y) to the shift of (x, y) in an infinite B sample.
+    """The (radii, phases, 2) shift of (x, y) in an infinite B sample, to first order.
 
     One charge serves for both, since their rates are mirror images.
     """
     terms = learned.square_terms(SQUARE_GRID.centres[COARSE])
-    integrals = Terms(*np.mean(terms, axis=1))
-    true_terms = Terms(*(term[COARSE] for term in truth.table))
-    fitted = [
-        minimize(ChargeLikelihood.of(terms, integrals, b_rate(true_terms, x, y, -1), -1).expand, [x, y]).point
-        for x, y in _PROBES
-    ]
-    return np.linalg.lstsq(_with_constant(_PROBES), fitted - _PROBES, rcond=None)[0]
+    likelihood = ChargeLikelihood.of(terms, Terms(*np.mean(terms, axis=1)), np.ones(len(terms.K)), -1)
+    true_basis = np.array(b_basis(Terms(*(term[COARSE] for term in truth.table)), -1))
+
+    def shift(point: Array) -> Array:
+        scores = likelihood.scores(point)
+        true, expected = (
+            rate / rate.sum() for rate in (combine(true_basis, *point), combine(likelihood.basis, *point))
+        )
+        return np.linalg.solve(np.einsum("in,jn->ij", scores * expected, scores), np.einsum("in,n->i", scores, true))
+
+    return np.array([[shift(np.array(to_cartesian(radius, phase, 0, +1))) for phase in _PHASES] for radius in _RADII])
 
 
 def expected_shift(inputs: CharmInputs, cartesian: Array) -> Array:
     """The shift of (x+, y+, x−, y−) that the inputs' `bias_map` predicts there."""
-    return np.ravel(_with_constant(cartesian.reshape(2, 2)) @ inputs.bias)
-
-
-def _with_constant(points: Array) -> Array:
-    return np.column_stack([np.ones(len(points)), points])
+    if inputs.bias is None:
+        return np.zeros(len(cartesian))
+    shifts = []
+    for x, y in cartesian.reshape(2, 2):
+        for table in np.moveaxis(inputs.bias, -1, 0):
+            rings = [np.interp(np.arctan2(y, x), _PHASES, ring, period=2 * np.pi) for ring in table]
+            shifts.append(np.interp(np.hypot(x, y), _RADII, rings))
+    return np.array(shifts)

@@ -31,7 +31,7 @@ class LearnedInputs(CharmInputs):
     """Where the amplitude model has S > 0, on `SQUARE_GRID`: a table, so that saved inputs hold no code."""
     phase_space: PhaseSpace
     replicas: Sequence[LearnedInputs] = ()
-    bias: Array = field(default_factory=lambda: CharmInputs.bias)
+    bias: Array | None = None
     provenance: State = field(default_factory=dict)
     is_learned = True
 

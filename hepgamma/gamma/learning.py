@@ -83,6 +83,4 @@ def learn_charm_inputs(
         "amplitude": model.name,
         "samples": {name: sample.summary() for name, sample in read.items()},
     }
-    return replace(
-        nominal, replicas=bootstrapped, bias=np.mean(maps, axis=0) if maps else nominal.bias, provenance=provenance
-    )
+    return replace(nominal, replicas=bootstrapped, bias=np.mean(maps, axis=0) if maps else None, provenance=provenance)

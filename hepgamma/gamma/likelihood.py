@@ -65,9 +65,13 @@ class ChargeLikelihood:
             hessian += 2 * _dot(weights, basis[1] / rate) * np.eye(2) - np.einsum("in,jn->ij", weighted, slopes)
         return Expansion(point, value, gradient, hessian)
 
+    def scores(self, point: Array) -> Array:
+        """g, the (2, n) gradient of each event's normalised log-density."""
+        return _log_slopes(self.basis, point)[1] - _log_slopes(self.integrals[:, None], point)[1]
+
     def score_products(self, point: Array) -> Array:
         """Σ w² g gᵀ, the variance of the gradient."""
-        scores = _log_slopes(self.basis, point)[1] - _log_slopes(self.integrals[:, None], point)[1]
+        scores = self.scores(point)
         events = len(self.weights) - self.padding
         weights = self.weights[:events]
         # The padding grows with the sum of weights, so every event carries its share of that score.

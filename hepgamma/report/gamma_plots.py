@@ -22,7 +22,7 @@ _LEVELS = (0.683, 0.955)
 
 
 def gamma_plots(
-    fit: GammaFit, inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel, blind: bool = False
+    fit: GammaFit, inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel, blind: bool
 ) -> list[Plot]:
     """Every figure that these samples and inputs allow. A blind analysis gets no contours."""
     caption = "Regions of 68.3% and 95.5% from the whole covariance. The angle between the two lines is 2γ."

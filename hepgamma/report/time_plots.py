@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import mplhep
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _DT_EDGES = np.linspace(-8, 8, 25)
 _DT = r"$\Delta t$ [ps]"
 _TAGS = (r"$B^0$ tag", r"$\bar{B}^0$ tag")
-_FILLS = ("#F0E442", "#009E73", "#E69F00", "#56B4E9")
+_FILLS = ("#56B4E9", "#E69F00", "#009E73", "#F0E442")
 _SYMBOLS = {"w": r"\bar{w}", "dw": r"\Delta w", "a_tag": "a"}
 _MIN_EVENTS_FOR_ASYMMETRY = 10
 
@@ -164,6 +165,8 @@ def correlation_figure(calibration: Calibration) -> Figure:
 def _delta_e_plots(subtraction: Subtraction | None) -> list[Plot]:
     if subtraction is None:
         return []
+    labels = reversed(list(subtraction.spectra[0].components))
+    fills = dict(zip(labels, itertools.cycle(_FILLS), strict=False))
     figure = new_figure(5.8 * len(subtraction.spectra), 4.6)
     grid = figure.subplots(2, len(subtraction.spectra), height_ratios=[3.5, 1], squeeze=False)
     for (top, bottom), spectrum, title in zip(
@@ -172,7 +175,7 @@ def _delta_e_plots(subtraction: Subtraction | None) -> list[Plot]:
         bins = 85 if len(spectrum.values) > 3000 else 40
         edges = np.linspace(*spectrum.limits, bins + 1)
         stack = [curve.reshape(bins, -1).sum(axis=1) for curve in spectrum.components.values()]
-        colors = [_FILLS[index % len(_FILLS)] for index in range(-len(stack), 0)]
+        colors = [fills.get(label, GREY) for label in spectrum.components]
         mplhep.histplot(
             stack, edges, ax=top, stack=True, histtype="fill", color=colors, yerr=False, label=list(spectrum.components)
         )

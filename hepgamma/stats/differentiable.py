@@ -39,16 +39,16 @@ def differentiable(
         """Zero, but with the derivative that the constant Jacobian below lacks."""
 
         def backward(direction: Tensor) -> Any:
-            return tf.ensure_shape(call(hessian_product, point, upstream, direction), point.shape), None
+            return tf.reshape(call(hessian_product, point, upstream, direction), [point.shape[0]]), None
 
         return tf.zeros_like(point), backward
 
     def forward(point: Tensor) -> Any:
         def backward(upstream: Tensor) -> Tensor:
             upstream = tf.convert_to_tensor(upstream)
-            matrix = tf.ensure_shape(call(jacobian, point), [point.shape[0], None])
+            matrix = tf.reshape(call(jacobian, point), [point.shape[0], -1])
             return tf.linalg.matvec(matrix, upstream) + tf.custom_gradient(curvature)(point, upstream)
 
-        return tf.ensure_shape(call(function, point), [None]), backward
+        return tf.reshape(call(function, point), [-1]), backward
 
     return tf.custom_gradient(forward)(values)

@@ -71,10 +71,12 @@ def splot(model: Any, values: Array, signal: Sequence[Any], weights: Array | Non
             refitted = _refit_yields(species, shares.sum(axis=1), weights)
         except FitError:
             continue
-        if refitted[1:].sum() > 0:
-            return _from_hepstats(species, refitted, weights)
-    if background < _HANDFUL * weights.mean():
-        # There is none. A negative yield would give the outermost events huge weights.
+        plot = _from_hepstats(species, refitted, weights)
+        subtracted = plot.weights[1:].sum(axis=0)
+        if apart or subtracted.sum() > 2 * np.linalg.norm(subtracted):
+            return plot
+    if not apart:
+        # There is none to speak of, and subtracting it would give the outermost events huge weights.
         return SPlot(weights[None], np.ones((1, len(values))))
     raise FitError("The signal and the background cannot be told apart by their shapes, so there are no sWeights.")
 
