@@ -1,5 +1,7 @@
 """Toy studies of the errors. `pytest -m slow -s` prints their figures."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -40,3 +42,17 @@ def test_errors_cover_when_small_charm_samples_dominate(model, method):
         fits.append(gamma.fit_gamma(simulate.b_decays(model, 50_000, seed=rng), inputs))
     pulls, _ = pulls_and_errors(fits)
     assert np.sqrt(np.mean(pulls**2, axis=0)).max() < 1.45
+
+
+@pytest.mark.parametrize("count", [300, 600])
+def test_angles_cover_where_r_b_is_barely_significant(model, count):
+    pool, toys = simulate.b_decays(model, 400 * count), 400
+    fits = [
+        gamma.fit_gamma(
+            replace(pool, s_plus=pool.s_plus[toy::toys], s_minus=pool.s_minus[toy::toys], sign=pool.sign[toy::toys]),
+            model,
+        )
+        for toy in range(toys)
+    ]
+    pulls, _ = pulls_and_errors([fit for fit in fits if fit.polar])
+    assert np.mean(np.abs(pulls[:, 1:]) < 1) == pytest.approx(0.683, abs=0.055)

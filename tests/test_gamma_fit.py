@@ -141,3 +141,16 @@ def test_samples_that_would_give_a_wrong_gamma_are_refused(model, b_sample):
     for message, sample in cases.items():
         with pytest.raises(InputError, match=message):
             fit_gamma(sample, model)
+
+
+def test_unequal_radii_show(model, b_sample):
+    other = simulate.b_decays(model, 10_000, r_b=0.2).of_sign(-1)
+    columns = (
+        np.append(getattr(b_sample.of_sign(+1), name), getattr(other, name)) for name in ("s_plus", "s_minus", "sign")
+    )
+    assert (
+        fit_gamma(b_sample, model).radius_tension
+        < 3
+        < 6
+        < fit_gamma(dalitz.DalitzSample.from_arrays(*columns), model).radius_tension
+    )

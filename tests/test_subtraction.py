@@ -36,7 +36,7 @@ def test_sweights_are_hepstats_own_and_keep_their_rows():
 
 
 def test_a_wrongly_tied_yield_still_cancels_the_background():
-    (model, peak), values = own_model(tied=True), peak_on_flat(4000, 6000)
+    (model, peak), values = own_model(tied=True), peak_on_flat(4000, 2300)
     found = DeltaEModel(model, [peak]).subtract(values)
     np.testing.assert_allclose(found.splot.weights.sum(axis=0), 1, atol=1e-4)
     assert abs(found.weights[4000:].sum()) < 3 * np.linalg.norm(found.weights[4000:])
@@ -70,7 +70,7 @@ def test_a_purely_gaussian_peak_fits(signal, background):
 
 def test_no_peak_is_an_error():
     values = peak_on_flat(0, 3000)
-    with pytest.raises(FitError):
+    with pytest.raises(FitError, match="no clear peak"):
         default_model(LIMITS, values).subtract(values)
 
 
@@ -100,3 +100,16 @@ def test_weighted_covariance_keeps_a_constraint(extended):
     )
     errors = np.sqrt(np.diag(stats.weighted_covariance(result, [mean, offset, *[model.get_yield()] * extended])))
     assert errors == pytest.approx([np.hypot(0.05, 0.1), 0.1, *[80] * extended], rel=0.01)
+
+
+def test_feed_down_at_the_lower_end_is_subtracted():
+    values = np.append(peak_on_flat(6000, 600), np.random.default_rng(1).exponential(0.02, 9000).clip(0, 0.3) - 0.1)
+    weights = default_model(LIMITS, values).subtract(values).weights
+    assert weights.sum() == pytest.approx(6000, abs=200)
+    assert abs(weights[6600:].sum()) < 3 * np.linalg.norm(weights[6600:])
+
+
+def test_a_model_that_misses_a_second_peak_is_refused():
+    values = np.append(peak_on_flat(6000, 600), np.random.default_rng(1).normal(0.15, 0.01, 2000))
+    with pytest.raises(FitError, match="does not describe"):
+        default_model(LIMITS, values).subtract(values)

@@ -93,6 +93,7 @@ def test_blinding_hides_s_and_c_everywhere(tmp_path):
     blind = analysis.measure_sin2phi1({"data": data, "blind": "a secret"}, "gflat-2024", tmp_path, overwrite=True)
     assert blind.fit.names == ("S", "C")
     assert np.all(np.abs(blind.fit.values - open_result.fit.values[:2]) > 0.02)
+    assert list(blind.parameters()["S"]["error_breakdown"]) == ["total"]
     assert blind.fit.error("S") == open_result.fit.error("S")
     text = (
         repr(blind)
@@ -122,6 +123,11 @@ def test_blinding_hides_gamma_everywhere(tmp_path):
     ("data", "model", "message"),
     [
         ({"cut": "abs(DeltaT) < 8"}, {}, "dt_range"),
+        (
+            {"cut": "abs(DeltaT) > 1", "columns": COLUMNS | {"dt": "DeltaT/1.002"}},
+            {"dt_range": [-8, 8]},
+            "The cut uses DeltaT",
+        ),
         ({}, {"b_motion": False}, "calibration was made with True"),
         ({}, {"resolution": {"tail_lenght": 3}}, "Did you mean 'tail_length'"),
         ({}, {"r_edges": [0, 0.5]}, "rise from 0 to 1"),

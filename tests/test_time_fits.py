@@ -212,17 +212,46 @@ def test_mistakes_are_named(d_pi):
         ({"qr": np.full(len(d_pi), np.nan)}, "No r bin"),
         ({"q_sig": np.ones(len(d_pi))}, "100% of q_sig"),
         ({"q_sig": -d_pi.q_sig}, "a sign is reversed"),
+        ({"dt": 0.85 * d_pi.dt, "dt_error": 0.85 * d_pi.dt_error}, "The lifetime in .* is 1.[234]"),
+        ({"dt_error": 0.085 * d_pi.dt_error}, "does not describe the resolution"),
+        ({"qr": 10 * d_pi.qr}, "Scale it"),
+        ({"qr": np.where(np.arange(len(d_pi)) % 20, d_pi.qr, -1)}, "mark for no tag"),
         ({"q_sig": None}, "has no q_sig"),
     ]
     for changed, message in cases:
-        with pytest.raises(InputError, match=message):
+        with pytest.raises((InputError, FitError), match=message):
             calibrate(TimeSample.from_arrays(**arrays | changed))
     sample = TimeSample.from_arrays(**arrays | {"dt_error": np.append([0, -1, np.nan, 9], d_pi.dt_error[4:])})
     assert list(sample.rows.dropped.values()) == [1, 2, 1]
+    sample = TimeSample.from_arrays(**arrays | {"q_sig": np.append([-999] * 500, d_pi.q_sig[500:])})
+    assert sample.rows.dropped == {"q_sig is 0 or a sentinel": 500}
+    with pytest.raises(InputError, match="Did you mean 'S'"):
+        TRUTH.with_values({"s": 0.5})
 
 
-def test_a_fit_without_a_minimum_is_an_error(calibration):
-    sample = signal("jpsi_ks", 150)
+def test_a_fit_without_a_physical_minimum_is_an_error(calibration):
+    sample = signal("jpsi_ks", 400)
     perfect = replace(sample, qr=0.99 * np.sign(np.sin(0.5065 * sample.dt)))
-    with pytest.raises(FitError, match="does not converge"):
+    with pytest.raises(FitError, match="far above 1"):
         fit_cp(perfect, calibration)
+    with pytest.raises(FitError, match="does not converge"):
+        fit_lifetime(replace(sample, dt=sample.dt / 100), calibration)
+
+
+def test_the_tag_alone_is_not_qr(calibration):
+    sample = signal("jpsi_ks", 1000)
+    with pytest.raises(InputError, match="only ±1"):
+        fit_cp(replace(sample, qr=np.sign(sample.qr)), calibration)
+
+
+def test_negative_weights_on_nearly_perfect_tags():
+    """Subtracted prompt background sits where the like-flavour rate vanishes, and made most such fits fail."""
+    found = []
+    for seed in range(16):
+        rng, real = np.random.default_rng(seed), signal("d_pi", 4000, seed)
+        prompt = rng.normal(0, 0.3, 2000), np.full(2000, 0.25), rng.uniform(-1, 1, 2000), rng.choice([-1, 1], 2000)
+        columns = map(np.append, (real.dt, real.dt_error, real.qr, real.q_sig), prompt)
+        fit = calibrate(TimeSample.from_arrays(*columns, np.repeat([1, 1, -0.25], [4000, 400, 1600])))
+        found.append((fit.value("w_6") - 0.0262) / fit.error("w_6"))
+    assert abs(np.mean(found)) < 0.75
+    assert 0.55 < np.std(found) < 1.45

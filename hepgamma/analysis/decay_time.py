@@ -12,7 +12,7 @@ from hepgamma.decaytime.calibration import Calibration
 from hepgamma.decaytime.calibration_fit import calibrate
 from hepgamma.decaytime.config import Channel, ModelTable, TimeConfig
 from hepgamma.decaytime.convolution import Mixing
-from hepgamma.decaytime.cp_fit import fit_cp, fit_lifetime
+from hepgamma.decaytime.cp_fit import check_lifetime, fit_cp, fit_lifetime
 from hepgamma.decaytime.reading import Candidates, read_candidates, read_simulated
 from hepgamma.decaytime.resolution import FITTED_RESOLUTION, Resolution
 from hepgamma.decaytime.sample import TimeSample, require_both_flavors
@@ -84,6 +84,7 @@ def measure_sin2phi1(
         prepare_folder(out, CPResult.outputs(), overwrite)
     candidates, sample, subtraction = _prepare(config, config.model.channel or "jpsi_ks", delta_e_model, progress)
     fits = fit_cp(sample, calibration), fit_lifetime(sample, calibration)
+    check_lifetime(fits[1], calibration, sample.source)
     result = CPResult(sample, calibration, candidates, subtraction, config, remarks, *fits)
     if out is not None:
         result.write(out, overwrite, progress)

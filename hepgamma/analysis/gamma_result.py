@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
 
 SAVED_INPUTS = "charm-inputs.npz"
-_POOR_FIT = 1e-4
+_POOR_FIT, _MAX_TENSION = 1e-4, 4.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +74,11 @@ class GammaResult(Result):
             notes.append(f"The fit describes the B sample with {test}.")
         if self._fit.polar is None:
             notes.append(NO_ANGLES)
+        elif self._fit.radius_tension > _MAX_TENSION:
+            notes.append(
+                f"DO NOT QUOTE: B+ and B− differ in r_B by {self._fit.radius_tension:.1f} errors, and γ assumes one "
+                "value. Look for a background or an efficiency that depends on the charge."
+            )
         if self.config.blind:
             notes.append("BLIND: γ is moved by a hidden angle, and x± and y± are left out.")
         if self.inputs.is_learned:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from hepgamma.decaytime.cp_fit import MIN_DISTANCE_FROM_ONE, with_phi1
 from hepgamma.decaytime.reading import Candidates
 from hepgamma.decaytime.sample import TimeSample
 from hepgamma.io.writing import write_tree
+from hepgamma.mistag import r_bin
 from hepgamma.stats.blinding import blinded
 from hepgamma.stats.estimate import Estimate
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 FRIEND, FRIEND_TREE = "sweights.root", "sweights"
 _DEPENDENT = 1e-4
+_MAX_R_MISMATCH = 0.2
 _LIFETIME_ALARM = 4.0  # errors
 
 
@@ -148,7 +150,9 @@ class CPResult(_TimeResult):
     def fit(self) -> Estimate:
         """S and C, with φ1 where it has a meaning. When blind, both are moved by hidden offsets."""
         if self.config.blind:
-            return blinded(self._fit, self.config.blind, {"S": 1, "C": 1})
+            # The calibration's share of the error grows with |S|, and would give it away.
+            merged = replace(self._fit, sources={"total": self._fit.covariance})
+            return blinded(merged, self.config.blind, {"S": 1, "C": 1})
         return self._fit if self._is_null_test else with_phi1(self._fit, self.config.model.cp_eigenvalue)
 
     @property
@@ -181,8 +185,10 @@ class CPResult(_TimeResult):
                 f"DO NOT QUOTE: the lifetime is far from the {assumed:g} ps that the fit assumes. "
                 "Background is left in the sample, or the calibration's resolution does not describe it."
             )
+        if _r_mismatch(self.sample, self.calibration) > _MAX_R_MISMATCH:
+            notes.append("CHECK: r is distributed unlike in the calibration. Is qr from the same tagger, and uncut?")
         if unused := np.count_nonzero(~self.calibration.covers(self.sample.qr)):
-            notes.append(f"{unused:,} events have no calibrated tag, and enter only the lifetime, tau, in ps.")
+            notes.append(f"{unused:,} events have no calibrated tag, and enter only the lifetime check.")
         return [*notes, *super().notes]
 
     def estimates(self) -> dict[str, Estimate]:
@@ -203,3 +209,10 @@ class CPResult(_TimeResult):
         return cp_plots(
             self.sample, self.calibration, None if self.config.blind else self._fit, self.lifetime, self.subtraction
         )
+
+
+def _r_mismatch(sample: TimeSample, calibration: Calibration) -> float:
+    """The share of tagged events that would have to change their r bin to match the calibration."""
+    expected, bins = calibration.efficiencies, r_bin(np.abs(sample.qr), calibration.model.tagging.r_edges)
+    found = np.bincount(bins, sample.event_weights * (sample.qr != 0), len(expected))
+    return float(np.abs(found / found.sum() - expected / expected.sum()).sum() / 2)

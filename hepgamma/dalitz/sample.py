@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hepgamma._types import Array
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import InputError
-from hepgamma.io.rows import RowCounts, as_columns
+from hepgamma.io.rows import RowCounts, as_columns, signs_of
 from hepgamma.stats.grid import in_blocks
 from hepgamma.stats.weights import checked_weights
 
@@ -59,11 +59,12 @@ class DalitzSample:
         Events that resolution pushed outside the boundary are reflected back, up to `MAX_OVERSHOOT`.
         """
         if "sign" in columns:
-            columns = rows.keep(columns, columns["sign"] != 0, "sign is 0")
+            signs = signs_of(columns["sign"])
+            columns = rows.keep(columns | {"sign": signs}, signs != 0, "sign is 0 or a sentinel")
         columns = _inside_boundary(columns, phase_space, rows, source)
         if not len(columns["s_plus"]):
             raise InputError(f"No events are left in {source} ({rows}). Check the files and the cut.")
-        sign = np.sign(columns["sign"]).astype(np.int8) if "sign" in columns else None
+        sign = columns["sign"].astype(np.int8) if "sign" in columns else None
         weights = columns.get("weight")
         checked_weights(weights, len(columns["s_plus"]), source)
         return cls(columns["s_plus"], columns["s_minus"], sign, weights, phase_space, rows, source)

@@ -10,6 +10,7 @@ import numpy as np
 from hepgamma._types import Array
 from hepgamma.decaytime.calibration import SOURCE, Calibration
 from hepgamma.decaytime.convolution import Mixing
+from hepgamma.decaytime.cp_fit import check_lifetime, fit_lifetime
 from hepgamma.decaytime.likelihood import Derivatives, TimeLikelihood
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import TAGGING
@@ -23,7 +24,9 @@ from hepgamma.stats.estimate import Estimate
 
 MIN_EVENTS_PER_BIN = 100
 """In effective events. With fewer, a mistag rate is too far from Gaussian for its error to cover."""
-# What a sample cannot fix is held at its start: first the tail's shape, then the top bin's core, then the tail.
+_EVENTS_FOR_LIFETIME = 10_000
+# What a sample cannot fix is held at its start: first the tail's shape, then its fraction.
+# On the last rung the top bin's core follows the other bins'.
 _LADDER = (
     FITTED_RESOLUTION,
     ("core_mean", "core_width", "tail_fraction", "top_core_mean", "top_core_width"),
@@ -89,7 +92,10 @@ def calibrate(
         ("tagging_power", *free), np.array([power, *(values[name] for name in free)]), {SOURCE: covariance}
     )
     efficiencies = np.bincount(r_bin(r, r_edges), weights * (r > 0), len(tagging.w)) / weights.sum()
-    return Calibration(model, estimate, efficiencies, _notes(model, free, bins, efficiencies))
+    calibration = Calibration(model, estimate, efficiencies, _notes(model, free, bins, efficiencies))
+    thinned = sample.take(slice(None, None, len(sample) // _EVENTS_FOR_LIFETIME + 1))
+    check_lifetime(fit_lifetime(thinned, calibration, propagate=False), calibration, sample.source)
+    return calibration
 
 
 def _start(sample: TimeSample, edges: tuple[float, ...], mistag: str) -> tuple[Tagging, list[int]]:
@@ -124,14 +130,29 @@ def _fit(
     for resolution in _LADDER:
         try:
             model, free, found = likelihood.fit(start, [*tagging, *resolution, *last])
+            if "top_core_mean" not in resolution:
+                core = {f"top_{name}": getattr(model.resolution, name) for name in resolution}
+                model, free, found = likelihood.fit(model.with_values(core), [*tagging, *resolution, *last])
         except FitError:
             continue
         if set(last) <= set(free) and _is_well_fixed(free, found):
+            _check_core(likelihood, model, free, source)
             return model, free, found
     raise FitError(
         f"The calibration of {source} does not converge, even with the resolution's tail fixed. Check dt and dt_error, "
         "and that background is subtracted."
     )
+
+
+def _check_core(likelihood: TimeLikelihood, model: TimeModel, free: list[str], source: str) -> None:
+    """A small sample may end on a bound by chance, but does not press against it."""
+    for name in {"core_mean", "core_width"} - set(free):
+        pulls = likelihood.derivatives(model, [name]).scores[0] * likelihood.weights
+        if abs(pulls.sum()) > 4 * np.linalg.norm(pulls):
+            raise InputError(
+                f"dt_error in {source} does not describe the resolution: {name} runs into its bound of "
+                f"{getattr(model.resolution, name):g} σ. Check that it is the error on Δt, in ps."
+            )
 
 
 def _is_well_fixed(names: list[str], found: Derivatives) -> bool:
@@ -148,7 +169,7 @@ def _check_sign(tagging: Tagging, likelihood: TimeLikelihood, source: str) -> No
     if agreement < -4 * np.sqrt(2 * np.average(r**2, weights=np.abs(weights)) * np.sum(likelihood.weights**2)):
         raise InputError(
             f"In {source} the tagger is wrong more often than right, so a sign is reversed. qr must be positive for a "
-            'B0 tag, and q_sig +1 for a B0 signal (the charge of the pion in D− π+). Write q_sig = "-name" to flip it.'
+            'B0 tag, and q_sig +1 for a B0 signal (the charge of the pion in D− π+). Flip it, as in q_sig = "-name".'
         )
 
 
@@ -175,13 +196,11 @@ def _notes(model: TimeModel, free: list[str], bins: list[int], efficiencies: Arr
     notes = []
     if empty := [str(index) for index in range(len(efficiencies)) if index not in bins]:
         notes.append(
-            f"r bin {', '.join(empty)} has fewer than {MIN_EVENTS_PER_BIN} events and is not calibrated. "
+            f"Not calibrated, with fewer than {MIN_EVENTS_PER_BIN} events: r bin {', '.join(empty)}. "
             "Events there count as untagged."
         )
     if held := [f"{name} = {getattr(model.resolution, name):.3g}" for name in FITTED_RESOLUTION if name not in free]:
-        notes.append(
-            f"The sample does not fix the whole resolution. Held at a bound or at the start: {', '.join(held)}."
-        )
+        notes.append(f"The sample does not fix the whole resolution. Without an error: {', '.join(held)}.")
     if "tail_width" in free:
         notes.append(
             "The resolution's parameters compensate each other, and their likelihood is not parabolic. Their "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -106,9 +107,9 @@ class TimeConfig(Table):
         columns, cut = self.data.columns, self.data.cut
         if self.simulation and not columns.delta_e:
             raise InputError("[simulation] fixes the ΔE shapes, so data.columns needs delta_e.")
-        if cut and not self.model.dt_range and columns.dt in Expression(cut).branches:
+        if cut and (shared := set(Expression(cut).branches) & set(re.findall(r"[\w.]+", columns.dt))):
             raise InputError(
-                f"The cut uses {columns.dt}, and the fit must know that. Take it out of the cut, and give "
+                f"The cut uses {shared.pop()}, and the fit must know that. Take it out of the cut, and give "
                 "dt_range = [low, high] under [model]."
             )
         return self

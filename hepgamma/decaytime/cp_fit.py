@@ -15,13 +15,16 @@ from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import Kind
 from hepgamma.decaytime.resolution import FITTED_RESOLUTION
 from hepgamma.decaytime.rows import event_rows
-from hepgamma.decaytime.sample import MIN_EVENTS, TimeSample, require_both_flavors
+from hepgamma.decaytime.sample import TimeSample, require_both_flavors
 from hepgamma.errors import FitError, InputError
 from hepgamma.stats.covariance import sandwich
 from hepgamma.stats.estimate import Estimate
 
 # Closer than this many errors to |S| = 1, φ1 is too far from Gaussian for its error to cover.
 MIN_DISTANCE_FROM_ONE = 2.0
+MIN_TAGGED_EVENTS = 300
+"""With fewer, the errors of S and C are about a tenth too small."""
+_LIFETIME_TOLERANCE = 0.06
 
 
 def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = True) -> Estimate:
@@ -31,18 +34,36 @@ def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = Tr
     out, for studies in which the calibration is the truth.
     """
     tagged = replace(sample.take(calibration.covers(sample.qr)), q_sig=None)
-    if len(tagged) < MIN_EVENTS:
+    if len(tagged) < MIN_TAGGED_EVENTS:
         raise InputError(
-            f"{sample.source} has {len(tagged)} events tagged in a calibrated r bin, and {MIN_EVENTS} are needed. "
-            "Check that qr is the column of the tagger that was calibrated."
+            f"{sample.source} has {len(tagged)} events tagged in a calibrated r bin, and "
+            f"{MIN_TAGGED_EVENTS} are needed. Check that qr is the column of the tagger that was calibrated."
         )
     require_both_flavors(tagged)
-    return _fit("cp", tagged, calibration, ["S", "C"], propagate)
+    if np.all(np.abs(tagged.qr) == 1) and calibration.efficiencies[-1] < 0.9 * calibration.efficiencies.sum():
+        raise InputError(
+            f"qr in {sample.source} is only ±1, but the calibration has a range of r. Give the tag times its dilution."
+        )
+    fit = _fit("cp", tagged, calibration, ["S", "C"], propagate)
+    if np.hypot(*fit.values) > 1 + 5 * max(fit.error("S"), fit.error("C")):
+        raise FitError(f"S² + C² in {sample.source} is far above 1, so the calibration does not belong to this sample.")
+    return fit
 
 
-def fit_lifetime(sample: TimeSample, calibration: Calibration) -> Estimate:
+def fit_lifetime(sample: TimeSample, calibration: Calibration, *, propagate: bool = True) -> Estimate:
     """τ in ps from all events, whatever their tags: a check of the resolution."""
-    return _fit("untagged", sample, calibration, ["tau"], propagate=True)
+    return _fit("untagged", sample, calibration, ["tau"], propagate)
+
+
+def check_lifetime(lifetime: Estimate, calibration: Calibration, source: str) -> None:
+    """Refuse a sample whose lifetime is off by far more than a resolution model could explain."""
+    found, error, assumed = lifetime.value("tau"), lifetime.error("tau"), calibration.model.mixing.tau
+    if abs(found - assumed) > max(5 * error, _LIFETIME_TOLERANCE * assumed):
+        raise FitError(
+            f"The lifetime in {source} is {found:.3f} ± {error:.3f} ps, where the fit assumes {assumed:g} ps, so its "
+            "result would be wrong. Check that dt and dt_error are in ps, and subtract background with "
+            "delta_e or weight."
+        )
 
 
 def with_phi1(estimate: Estimate, cp_eigenvalue: int = -1) -> Estimate:

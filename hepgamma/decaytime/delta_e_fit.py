@@ -15,12 +15,14 @@ from hepgamma._types import Array
 from hepgamma.decaytime.subtraction import Spectrum, Subtraction
 from hepgamma.errors import FitError, InputError
 from hepgamma.stats.splot import splot
+from hepgamma.stats.weights import count_variance
 
 # Events enter the fit as counts at this many points, far closer than any resolution, so that its
 # time does not grow with the sample. The sWeights are computed event by event.
 _POINTS = 2040
 _GAIN_PER_PARAMETER = 4.0  # in −ln L, for an optional parameter to stay
 _MIN_SIGNIFICANCE = 5.0
+_TEST_BINS, _MAX_CHI2, _SHAPE_TOLERANCE = 40, 100.0, 0.03  # chance exceeds this χ² less than once in a million
 Starts = Mapping[Any, float]
 
 
@@ -76,6 +78,22 @@ class FineFit:
         return float(self._loss.value(full=True)) if result.converged else np.inf
 
 
+def _check_description(counts: Array, squares: Array, curves: Mapping[str, Array]) -> None:
+    """Refuse a model that misses the data by more than chance and `_SHAPE_TOLERANCE` allow."""
+    found, squares, expected = (
+        values.reshape(_TEST_BINS, -1).sum(axis=1)
+        for values in (counts, squares, np.sum(list(curves.values()), axis=0))
+    )
+    variance = count_variance(found, squares, expected) + (_SHAPE_TOLERANCE * expected) ** 2
+    # The floor keeps a stray event in an empty bin from counting for more than a few.
+    chi2 = np.sum((found - expected) ** 2 / np.maximum(variance, 3 * (squares.sum() / found.sum()) ** 2))
+    if chi2 > _MAX_CHI2:
+        raise FitError(
+            f"The ΔE model does not describe the data (χ² = {chi2:.0f} in {_TEST_BINS} bins), so its sWeights would be "
+            "wrong. Narrow delta_e_range to leave out other peaks, or give a [simulation] that fits, or your own model."
+        )
+
+
 def set_values(values: Starts) -> None:
     """Set zfit parameters, within their limits."""
     for param, value in values.items():
@@ -128,6 +146,9 @@ class DeltaEModel:
             starts = {**starts, self.sideband.get_yield(): counts[1].sum()}
         self._fit.run(counts, starts, optional)
 
+        _check_description(
+            counts[0], self._fit.counts(values, None if weights is None else weights**2), self._curves(self.pdf)
+        )
         plot = splot(self.pdf, values, self.signal, weights)
         signal, error = plot.weights[0].sum(), np.linalg.norm(plot.weights[0])
         if not signal > _MIN_SIGNIFICANCE * error:

@@ -16,10 +16,11 @@ from hepgamma.errors import InputError
 Simulated = Mapping[str, tuple[Array, Array | None]]
 """ΔE and any weights of the simulated "signal" and, for D(*)π, of "misid" (D(*)K) and "bb"."""
 MIN_SIMULATED_EVENTS = 200
+_MAX_OFFSET = 0.03  # GeV; how far from zero the signal's peak is looked for
 # name: value at which the peak is a plain Gaussian, lower limit, upper limit, step
 _PEAK = {
-    "mean": (0.0, -1, 1, 1e-4),
-    "width": (0.01, 5e-4, 0.2, 1e-4),
+    "mean": (0.0, -0.15, 0.15, 1e-4),
+    "width": (0.01, 5e-4, 0.06, 1e-4),
     "alpha_left": (10.0, 0.3, 10, 0.05),
     "alpha_right": (10.0, 0.3, 10, 0.05),
     "n_left": (4.0, 1.05, 50, 0.3),
@@ -59,10 +60,10 @@ class _Peak:
         )
         return zfit.pdf.SumPDF([gauss, zfit.pdf.DoubleCB(*shape)], p["gauss_fraction"], **options)
 
-    def plan(self, points: Array, counts: Array) -> tuple[Starts, list[Starts]]:
+    def plan(self, points: Array, counts: Array, reach: float = _MAX_OFFSET) -> tuple[Starts, list[Starts]]:
         """Back to a Gaussian at the data's highest point, with the further parameters as optional groups."""
         set_values({self.params[key]: row[0] for key, row in _PEAK.items()})
-        mean, width, _ = _locate(points, counts)
+        mean, width, _ = _locate(points, counts, reach)
         optional: list[Starts] = [{self.params[key]: value for key, value in stage.items()} for stage in self._stages]
         return {self.params["mean"]: mean, self.params["width"]: width}, optional
 
@@ -70,7 +71,7 @@ class _Peak:
         """Fit a simulated sample of this peak alone. The tails always float, as nothing else could take them."""
         fit = FineFit([self.pdf()])
         counts = fit.counts(values, weights)
-        starts, (tails, *optional) = self.plan(fit.points, counts)
+        starts, (tails, *optional) = self.plan(fit.points, counts, reach=np.inf)
         fit.run([counts], {**starts, **tails}, optional)
         return self
 
@@ -95,10 +96,17 @@ def default_model(limits: tuple[float, float], values: Array) -> DeltaEModel:
         for row, size in zip(np.eye(degree + 1), yields, strict=True)
     ]
 
+    # Partly reconstructed decays pile up at the lower end, too steeply for a polynomial.
+    edge_yield, edge_slope = _yield("edge", values), zfit.Parameter("edge_slope", -50, -200, -25, stepsize=1)
+    has_edge = bool(limits[0] < -5 * width) and degree > 1
+    terms += [zfit.pdf.Exponential(edge_slope, obs, extended=edge_yield, label="background")] * has_edge
+
     def plan(points: Array, counts: Array) -> tuple[Starts, list[Starts]]:
+        set_values({edge_yield: 0, edge_slope: -50})
+        edge: list[Starts] = [{edge_yield: 0.02 * counts.sum(), edge_slope: -50}] * has_edge
         (starts, optional), share = peak.plan(points, counts), _locate(points, counts)[2]
         rest = dict.fromkeys(yields, (1 - share) * counts.sum() / len(yields))
-        return {**starts, signal_yield: share * counts.sum(), **rest}, optional
+        return {**starts, signal_yield: share * counts.sum(), **rest}, edge + optional
 
     return DeltaEModel(zfit.pdf.SumPDF([signal, *terms]), [signal], plan=plan)
 
@@ -159,10 +167,13 @@ def _yield(name: str, values: Array) -> Any:
     return zfit.Parameter(f"{name}_yield", len(values), lower=0, stepsize=np.sqrt(len(values)))
 
 
-def _locate(points: Array, counts: Array) -> tuple[float, float, float]:
+def _locate(points: Array, counts: Array, reach: float = _MAX_OFFSET) -> tuple[float, float, float]:
     """A first guess of the peak's position, its width and its share of the events."""
     step = points[1] - points[0]
     smooth = gaussian_filter1d(counts.astype(float), 0.003 / step)
-    top, floor = int(np.argmax(smooth)), np.quantile(smooth, 0.3)
-    width = np.count_nonzero(smooth > (smooth[top] + floor) / 2) * step / 2.355
+    near = np.abs(points) <= max(reach, np.abs(points).min())
+    top, floor = int(np.argmax(np.where(near, smooth, -np.inf))), np.quantile(smooth, 0.3)
+    # The nearer side gives the width, since a background may hold up the other.
+    low = np.flatnonzero(smooth <= (smooth[top] + floor) / 2)
+    width = max(np.abs(low - top).min(initial=len(points) // 4), 1) * step / 1.177
     return points[top], width, float(np.clip((smooth[top] - floor) * width / step * 2.5 / counts.sum(), 0.05, 0.98))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -67,23 +67,18 @@ class TimeLikelihood:
             }
             links = _links(names, designs, rows.top) if names else {}
             free = [name for name in VARIABLES[self.kind] if name in links]
-            formulas = (
-                partial(coefficients, self.kind, q_tag=rows.q_tag, q_sig=rows.q_sig),
-                partial(total_coefficients, self.kind),
-            )
-            rate, total = (
-                rate_jet(formula, variables, free, shapes(model.mixing, model.resolution, depth))
-                for formula, shapes in zip(formulas, (rows.shapes, rows.integrals), strict=True)
-            )
-            if not rate.value.min() > 0:
+            shapes, integrals = (part(model.mixing, model.resolution, depth) for part in (rows.shapes, rows.integrals))
+            terms = [(-1.0, rate_jet(partial(total_coefficients, self.kind), variables, free, integrals))]
+            for share, q_tag in self._tags(rows.q_tag):
+                formula = partial(coefficients, self.kind, q_tag=q_tag, q_sig=rows.q_sig)
+                terms.append((share, rate_jet(formula, variables, free, shapes)))
+            if not all(jet.value.min() > 0 for _, jet in terms):
                 return Derivatives(np.inf, log_density, scores, hessian)
-            log_density[rows.events] = np.log(rate.value / total.value)[rows.members]
-            if not names:
-                continue
-            rate_scores, rate_hessian = log_derivatives(rate, links, rows.weights, len(names))
-            total_scores, total_hessian = log_derivatives(total, links, rows.weights, len(names))
-            scores[:, rows.events] = (rate_scores - total_scores)[:, rows.members]
-            hessian += total_hessian - rate_hessian
+            log_density[rows.events] = np.sum([share * np.log(jet.value) for share, jet in terms], 0)[rows.members]
+            if names:
+                found = [(share, *log_derivatives(jet, links, rows.weights, len(names))) for share, jet in terms]
+                scores[:, rows.events] = np.sum([share * gradient for share, gradient, _ in found], 0)[:, rows.members]
+                hessian -= sum(share * curvature for share, _, curvature in found)
         return Derivatives(-float(np.sum(self.weights * log_density)), log_density, scores, hessian)
 
     def fit(self, start: TimeModel, names: Sequence[str]) -> tuple[TimeModel, list[str], Derivatives]:
@@ -107,6 +102,23 @@ class TimeLikelihood:
         free = np.flatnonzero(minimum.free(limits))
         found = latest[0]._replace(scores=latest[0].scores[free], hessian=latest[0].hessian[np.ix_(free, free)])
         return at(minimum.point), [names[i] for i in free.tolist()], found
+
+    @cached_property
+    def _softening(self) -> float:
+        subtracted = -np.minimum(self.weights, 0).sum() / self.weights.sum()
+        return min(0.02 + subtracted / 2, 0.2) if subtracted and self.kind != "untagged" else 0.0
+
+    def _tags(self, q_tag: Array) -> list[tuple[float, Array]]:
+        """The shares in which an event counts, each with its value of the tag.
+
+        With a nearly perfect tag a rate can come close to zero, where a negative weight digs an
+        infinite well. So then a known share of each event counts with its tag reversed, and the model
+        is diluted by just as much. The estimate stays consistent.
+        """
+        if not self._softening:
+            return [(1.0, q_tag)]
+        diluted = (1 - 2 * self._softening) * q_tag
+        return [(1 - self._softening, diluted), (self._softening, -diluted)]
 
     def _with_numerical(self, model: TimeModel, names: Sequence[str]) -> Derivatives:
         *others, name = names

@@ -9,6 +9,7 @@ from hepgamma._types import Tensor
 from hepgamma.decaytime.convolution import Mixing
 from hepgamma.decaytime.resolution import RESOLUTION_NAMES, Resolution
 from hepgamma.decaytime.tagging import Tagging
+from hepgamma.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,10 @@ class TimeModel:
 
     def with_values(self, values: Mapping[str, Tensor]) -> TimeModel:
         """A copy with some of the `named` numbers replaced."""
-        v = self.named() | dict(values)
+        v = self.named()
+        for name in values.keys() - v.keys():
+            raise InputError(f"The model has no parameter {name!r}. {suggestion(name, v)}")
+        v |= values
         resolution = Resolution(**{name: v[name] for name in RESOLUTION_NAMES})
         mixing = replace(self.mixing, tau=v["tau"], delta_m=v["delta_m"])
         return TimeModel(self.tagging.with_values(v), resolution, mixing, v["S"], v["C"], v["a_sig"])

@@ -12,7 +12,7 @@ from hepgamma._types import Array
 from hepgamma.decaytime.convolution import TAU
 from hepgamma.decaytime.resolution import ALL_DT
 from hepgamma.errors import InputError
-from hepgamma.io.rows import RowCounts, as_columns
+from hepgamma.io.rows import RowCounts, as_columns, signs_of
 from hepgamma.mistag import is_tagged
 from hepgamma.stats.weights import checked_weights, effective_size
 
@@ -21,8 +21,9 @@ MAX_DT = 900.0  # ps; beyond it lie only sentinels such as −999
 MIN_EVENTS = 100
 # In ps, nine tenths of B0 pairs have |Δt| below 3.6. Prompt background lowers that, and resolution raises it.
 _PLAUSIBLE_SPREAD = (1.2, 10.0)
-_PLAUSIBLE_ERROR = (0.01, MAX_DT_ERROR)
+_PLAUSIBLE_ERROR = (0.002, MAX_DT_ERROR)
 _MIN_SHARE = 0.2
+_MAX_SENTINELS = 5
 _MISSING_FOR_A_CUT = 6  # events expected beyond the last one seen
 
 
@@ -66,9 +67,10 @@ class TimeSample:
         """A sample from what `usable_rows` returned."""
         weights = columns.get("weight")
         checked_weights(weights, len(columns["dt"]), source)
-        q_sig = np.sign(columns["q_sig"]) if "q_sig" in columns else None
         dt_range = _range_already_cut(columns["dt"], weights, dt_range)
-        return cls(columns["dt"], columns["dt_error"], columns["qr"], q_sig, weights, dt_range, rows, source)
+        return cls(
+            columns["dt"], columns["dt_error"], columns["qr"], columns.get("q_sig"), weights, dt_range, rows, source
+        )
 
     def __len__(self) -> int:
         return len(self.dt)
@@ -108,12 +110,27 @@ def usable_rows(
     columns = rows.keep(columns, np.abs(columns["dt"]) < MAX_DT, f"|dt| is over {MAX_DT:g} ps")
     columns = rows.keep(columns, (columns["dt"] >= dt_range[0]) & (columns["dt"] <= dt_range[1]), "outside dt_range")
     if "q_sig" in columns:
-        columns = rows.keep(columns, columns["q_sig"] != 0, "q_sig is 0")
+        signs = signs_of(columns["q_sig"])
+        columns = rows.keep(columns | {"q_sig": signs}, signs != 0, "q_sig is 0 or a sentinel")
     if len(columns["dt"]) < MIN_EVENTS:
         raise InputError(f"Fewer than {MIN_EVENTS} events are left in {source} ({rows}). Check the files and the cuts.")
+    _check_qr(columns["qr"], source)
     tagged = is_tagged(columns["qr"])
     rows.note(~tagged, "untagged")
     return columns | {"qr": np.where(tagged, columns["qr"], 0)}
+
+
+def _check_qr(qr: Array, source: str) -> None:
+    beyond = qr[np.abs(qr) > 1.001]
+    if len(beyond) > 0.01 * len(qr) and len(np.unique(beyond)) > _MAX_SENTINELS:
+        raise InputError(f"qr in {source} runs from {np.nanmin(qr):.3g} to {np.nanmax(qr):.3g}. Scale it to [−1, 1].")
+    for end in (-1, 1):
+        here, opposite = np.count_nonzero(qr == end), np.count_nonzero(qr == -end)
+        if here > 4 * opposite + 20 and np.any(qr * end < 0):
+            raise InputError(
+                f"qr in {source} is exactly {end} in {here:,} rows, and {-end} in {opposite:,}, so that looks like a "
+                f'mark for no tag. Make it 0 in those rows, as in qr = "name * (name != {end})".'
+            )
 
 
 def _check_units(columns: dict[str, Array], dt_range: tuple[float, float], source: str) -> None:

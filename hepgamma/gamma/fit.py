@@ -26,6 +26,7 @@ CARTESIAN = ("x_plus", "y_plus", "x_minus", "y_minus")
 POLAR = ("r_B", "delta_B", "gamma")
 # Closer to zero than this many errors, r_B leaves the angles too far from Gaussian for an error bar to cover.
 MIN_SIGNIFICANCE = 3.0
+_WIDENING = 3.3
 NO_ANGLES = (
     f"r_B is within {MIN_SIGNIFICANCE:g} errors of zero, where no error bar on γ or δ_B would cover. "
     "Only x± and y± are given."
@@ -44,8 +45,20 @@ class GammaFit:
 
     def blinded(self, phrase: str) -> Estimate:
         """(r_B, δ_B, γ) with γ moved by a hidden angle. x± and y± would give it away, and are left behind."""
-        hidden = blinded(self._holding("gamma"), phrase, {"gamma": np.pi})
+        if self.polar is None:
+            raise FitError(
+                f"r_B is within {MIN_SIGNIFICANCE:g} errors of zero, so there is no γ, and x± and y± cannot be blinded."
+            )
+        hidden = blinded(self.polar, phrase, {"gamma": np.pi})
         return replace(hidden, values=np.append(hidden.values[:2], hidden.values[2] % np.pi))
+
+    @property
+    def radius_tension(self) -> float:
+        """By how many errors the two charges differ in r_B, which the fit of γ takes to be equal."""
+        points = self.cartesian.values.reshape(2, 2)
+        radii = np.linalg.norm(points, axis=1)
+        slopes = (points / radii[:, None] * [[1], [-1]]).ravel()
+        return float(abs(radii[0] - radii[1]) / np.sqrt(slopes @ self.cartesian.covariance @ slopes))
 
     def value(self, name: str) -> float:
         """The value of r_B, delta_B, gamma, x_plus, y_plus, x_minus or y_minus."""
@@ -84,7 +97,7 @@ def fit_gamma(sample: DalitzSample, inputs: CharmInputs) -> GammaFit:
     events = [(part.points(), part.event_weights) for part in map(sample.of_sign, CHARGES)]
     fit = fit_likelihood(b_likelihood(events, inputs))
     if not inputs.is_learned:
-        return fit
+        return _widened(fit)
 
     cartesian, polar = [], []
     for replica in inputs.replicas:
@@ -97,7 +110,7 @@ def fit_gamma(sample: DalitzSample, inputs: CharmInputs) -> GammaFit:
     if fit.polar is None:
         return GammaFit(total, None)
     shift = _polar_shift(inputs, fit.polar.values)
-    return GammaFit(total, _if_significant(_with_charm(fit.polar, replica_covariance(polar), shift)))
+    return _widened(GammaFit(total, _if_significant(_with_charm(fit.polar, replica_covariance(polar), shift))))
 
 
 def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike], values: ArrayLike) -> Array:
@@ -166,3 +179,14 @@ def _with_charm(estimate: Estimate, statistics: Array, shift: Array) -> Estimate
 
 def _if_significant(polar: Estimate) -> Estimate | None:
     return polar if polar.value("r_B") > MIN_SIGNIFICANCE * polar.error("r_B") else None
+
+
+def _widened(fit: GammaFit) -> GammaFit:
+    """Near zero, r_B is overestimated and the angles' parabolic errors are too small. Toys give the factor."""
+    if fit.polar is None:
+        return fit
+    factor = np.hypot(1, (_WIDENING * fit.error("r_B") / fit.value("r_B")) ** 2)
+    scales = np.outer(*[[1, factor, factor]] * 2)
+    return replace(
+        fit, polar=replace(fit.polar, sources={name: scales * part for name, part in fit.polar.sources.items()})
+    )

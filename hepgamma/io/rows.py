@@ -60,3 +60,10 @@ def as_columns(**given: ArrayLike | None) -> dict[str, Array]:
     if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
         raise InputError(f"The arrays must be one-dimensional and equally long, but have the shapes {shapes}.")
     return columns
+
+
+def signs_of(labels: Array) -> Array:
+    """±1 from charges or PDG codes. It is 0 for a sentinel such as −999, which unlike a code has only one sign."""
+    codes = np.unique(labels)
+    paired = codes[np.isin(-codes, codes)]
+    return np.sign(labels) * (np.isin(labels, paired) if paired.any() else 1)

@@ -76,7 +76,7 @@ class Estimate:
 
 def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A heading and one row for each of `Estimate.parameters`, rounded to two digits of the error."""
-    sources = list(next(iter(parameters.values()))["error_breakdown"])
+    sources = [*next(iter(parameters.values()))["error_breakdown"]]
     sources = sources if len(sources) > 1 else []
     rows = [["Parameter", "Value", "Error", *(source.replace("_", " ").capitalize() for source in sources)]]
     for name, entry in parameters.items():
