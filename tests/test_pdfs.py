@@ -154,3 +154,13 @@ def test_remembered_terms_survive_being_overwritten():
         result = squares(np.array([2.0, 3.0]))
         assert result.tolist() == [4, 9]
         result *= 0.5
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_projections(any_pdf, axis):
+    lower, upper = np.array(any_pdf.space.v1.limits)
+    values, across = np.linspace(lower[axis], upper[axis], 9)[1:-1], np.linspace(lower[1 - axis], upper[1 - axis], 8001)
+    lines = [np.column_stack([np.full(8001, value), across][:: 1 - 2 * axis]) for value in values]
+    expected = [np.trapezoid(any_pdf.pdf(line), across) for line in lines]
+    found = any_pdf.partial_integrate(values, any_pdf.space.with_obs(any_pdf.obs[1 - axis]))
+    np.testing.assert_allclose(found, expected, rtol=0.01)

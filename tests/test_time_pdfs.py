@@ -92,3 +92,14 @@ def test_constrained_weighted_fit_agrees_with_the_fast_one():
     assert [result.params[param]["value"] for param in params] == pytest.approx(expected.values, abs=0.01)
     assert np.diag(stats.weighted_covariance(result, params)) == pytest.approx(np.diag(expected.covariance), rel=0.05)
     assert np.isfinite(result.covariance(params)).all()
+
+
+def test_projection_of_one_tag_onto_dt():
+    density = ranged(pdf.DeltaTCP, conditions=([0.2, 0.7], [0.9, 0.3]))
+    dt, limits = np.array([-2.0, 0.0, 1.5]), zfit.Space("dt_error", 0, 5) * zfit.Space("qr", 0, 1)
+    expected = np.mean(
+        [density.pdf(np.column_stack([dt, [[*event]] * 3])) for event in ((0.2, 0.9), (0.7, 0.3))], axis=0
+    )
+    np.testing.assert_allclose(density.partial_integrate(dt, limits), expected, rtol=1e-6)
+    share = np.asarray(density.integrate(zfit.Space("dt", -3, 6) * limits))
+    np.testing.assert_allclose(density.create_projection_pdf(limits=limits).pdf(dt), expected / share, rtol=1e-4)

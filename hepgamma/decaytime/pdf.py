@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,8 @@ from hepgamma.errors import InputError
 from hepgamma.stats.differentiable import central_difference, differentiable
 from hepgamma.stats.pdf import NumPyPDF, Recent
 
-_CONDITIONS_TO_INTEGRATE = 2000
+_CONDITIONS_TO_INTEGRATE, _CONDITIONS_TO_PROJECT = 2000, 300
+_HALF_STEP = 1e-4  # ps
 
 
 def time_space(dt_range: tuple[float, float] = ALL_DT, q_sig: bool = False) -> Any:
@@ -102,12 +104,14 @@ class _TimePDF(NumPyPDF):
 
     @zfit.supports()  # type: ignore[untyped-decorator]
     def _integrate(self, limits: Any, norm: Any, options: Any, params: dict[str, Tensor]) -> Tensor:
-        def jacobian(values: Array, rectangle: Array) -> Array:
-            return _differences(lambda moved: self._probability(moved, rectangle), values, range(len(values)), 1)
+        return tf.reshape(_numerical(self._probability, self._values(params), self._rectangle(limits)), [1])
 
-        return tf.reshape(
-            differentiable(self._probability, jacobian, self._values(params), self._rectangle(limits)), [1]
-        )
+    @zfit.supports()  # type: ignore[untyped-decorator]
+    def _partial_integrate(self, x: Any, limits: Any, norm: Any, options: Any, params: dict[str, Tensor]) -> Tensor:
+        if set(limits.obs) != set(self.obs[1:]):
+            raise InputError(f"{self.name} is conditional on σ and r, so it projects only onto {self.obs[0]}.")
+        rectangle = self._rectangle(self.space.with_obs(self.obs[0]) * limits)
+        return _numerical(self._projection, self._values(params), x[self.obs[0]], rectangle)
 
     def _draw(self, count: int, params: dict[str, float], rng: np.random.Generator) -> Array:
         sigma, r = self._conditions(rng.integers(max(len(self._r), 1), size=count))
@@ -155,8 +159,10 @@ class _TimePDF(NumPyPDF):
 
     def _density_jacobian(self, values: Array, points: Array, limits: Array) -> Array:
         exact = [index for index, name in enumerate(self._names) if is_analytic(name)]
-        others = [index for index in range(len(values)) if index not in exact]
-        jacobian = _differences(lambda moved: self._density(moved, points, limits), values, others, len(points))
+        jacobian = np.empty((len(values), len(points)))
+        for row in set(range(len(values))) - set(exact):
+            axis = np.eye(len(values))[row]
+            jacobian[row] = central_difference(lambda moved: self._density(moved, points, limits), values, axis)
         found = self._likelihood(points, limits).derivatives(self._at(values), [self._names[index] for index in exact])
         jacobian[exact] = found.scores * self._multiplicity(points) * np.exp(found.log_density)
         return jacobian
@@ -167,17 +173,30 @@ class _TimePDF(NumPyPDF):
 
     def _probability(self, values: Array, rectangle: Array) -> Array:
         """The chance of a rectangle, with σ and r drawn from the conditions."""
-        sigma, r = self._conditions(slice(None, None, len(self._r) // _CONDITIONS_TO_INTEGRATE + 1))
-        (dt_low, *lower), (dt_high, *upper) = rectangle
+        return self._chances(
+            values, rectangle, np.clip(_open_ended(*rectangle[:, 0]), *self._range), _CONDITIONS_TO_INTEGRATE
+        )
+
+    def _projection(self, values: Array, dt: Array, rectangle: Array) -> Array:
+        """The density of Δt alone, within the rectangle's other limits."""
+        nodes = np.union1d(dt - _HALF_STEP, dt + _HALF_STEP)
+        running = np.append(0, np.cumsum(self._chances(values, rectangle, nodes, _CONDITIONS_TO_PROJECT)))
+        return (np.interp(dt + _HALF_STEP, nodes, running) - np.interp(dt - _HALF_STEP, nodes, running)) / (
+            2 * _HALF_STEP
+        )
+
+    def _chances(self, values: Array, rectangle: Array, edges: Array, count: int) -> Array:
+        """The chance of each Δt bin and the rectangle's other limits, averaged over `count` of the conditions."""
+        sigma, r = self._conditions(np.argsort(self._sigma)[len(self._r) // count // 2 :: len(self._r) // count + 1])
+        (_, *lower), (_, *upper) = rectangle
         rows = (sigma > lower[0]) & (sigma <= upper[0])
-        edges = np.clip(_open_ended(dt_low, dt_high), *self._range)
-        chances = flavor_probabilities(self._KIND, self._at(values), sigma[rows], r[rows], edges, self._range)[..., 0]
+        chances = flavor_probabilities(self._KIND, self._at(values), sigma[rows], r[rows], edges, self._range)
         flavors = FLAVORS["cp" if self._KIND == "untagged" else self._KIND]
-        total = 0.0
-        for (q_tag, q_sig), chance in zip(flavors, np.broadcast_to(chances, (len(flavors), rows.sum())), strict=True):
+        total = np.zeros(len(edges) - 1)
+        for (q_tag, q_sig), chance in zip(flavors, itertools.cycle(chances), strict=False):
             if self.n_obs == 3 or lower[2] <= q_sig <= upper[2]:
-                total += chance[(q_tag * r[rows] >= lower[1]) & (q_tag * r[rows] <= upper[1])].sum()
-        return np.array([total * len(chances) / len(flavors) / len(r)])
+                total += chance[(q_tag * r[rows] >= lower[1]) & (q_tag * r[rows] <= upper[1])].sum(axis=0)
+        return total * len(chances) / len(flavors) / len(r)
 
 
 class DeltaTCP(_TimePDF):
@@ -207,9 +226,12 @@ def _open_ended(low: float, high: float) -> tuple[float, float]:
     return -np.inf if low <= -MAX_DT else float(low), np.inf if high >= MAX_DT else float(high)
 
 
-def _differences(function: Callable[[Array], Array], values: Array, rows: Any, size: int) -> Array:
-    """A Jacobian with these rows filled."""
-    jacobian = np.zeros((len(values), size))
-    for row in rows:
-        jacobian[row] = central_difference(function, values, np.eye(len(values))[row])
-    return jacobian
+def _numerical(function: Callable[..., Array], values: Tensor, *constants: Tensor) -> Tensor:
+    """`differentiable`, with the Jacobian from differences."""
+
+    def jacobian(point: Array, *given: Array) -> Array:
+        return np.array(
+            [central_difference(lambda moved: function(moved, *given), point, axis) for axis in np.eye(len(point))]
+        )
+
+    return differentiable(function, jacobian, values, *constants)

@@ -186,7 +186,7 @@ def _widened(fit: GammaFit) -> GammaFit:
     if fit.polar is None:
         return fit
     factor = np.hypot(1, (_WIDENING * fit.error("r_B") / fit.value("r_B")) ** 2)
-    scales = np.outer(*[[1, factor, factor]] * 2)
+    scales = np.outer([1, factor, factor], [1, factor, factor])
     return replace(
         fit, polar=replace(fit.polar, sources={name: scales * part for name, part in fit.polar.sources.items()})
     )

@@ -14,9 +14,11 @@ from zfit import z
 
 from hepgamma._types import Array, Tensor
 from hepgamma.errors import InputError
+from hepgamma.stats.grid import in_blocks
 
 _CACHED_DATA_SETS = 4
 _MIN_ACCEPTANCE = 1e-3
+_PROJECTION_NODES = 1500
 
 
 class Recent:
@@ -113,6 +115,23 @@ class LinearPDF(NumPyPDF):
     @zfit.supports()  # type: ignore[untyped-decorator]
     def _integrate(self, limits: Any, norm: Any, options: Any, params: dict[str, Tensor]) -> Tensor:
         return self._integral(limits, params)[None]
+
+    @zfit.supports()  # type: ignore[untyped-decorator]
+    def _partial_integrate(self, x: Any, limits: Any, norm: Any, options: Any, params: dict[str, Tensor]) -> Tensor:
+        kept = 1 - self.obs.index(limits.obs[0])
+
+        def integrate(values: Array, ends: Array) -> Array:
+            across = ends[0] + (ends[1] - ends[0]) * (np.arange(_PROJECTION_NODES) + 0.5) / _PROJECTION_NODES
+
+            def block(some: Array) -> Array:
+                pairs = np.stack(np.meshgrid(some, across, indexing="ij")[:: 1 - 2 * kept], axis=-1).reshape(-1, 2)
+                return self._basis(pairs).reshape(self._BASIS_SIZE, len(some), len(across)).mean(axis=-1)
+
+            return in_blocks(block, values, 256) * (ends[1] - ends[0])
+
+        arguments = [tf.stop_gradient(x[self.obs[kept]]), tf.reshape(tf.stack(limits.v1.limits), [2])]
+        basis = tf.numpy_function(integrate, arguments, tf.float64, stateful=False)
+        return self._combine(tf.reshape(basis, [self._BASIS_SIZE, -1]), params)
 
     def _integral(self, limits: Any, params: dict[str, Tensor]) -> Tensor:
         integrals = tf.numpy_function(self._integrals_over, [self._rectangle(limits)], tf.float64, stateful=False)

@@ -1,0 +1,51 @@
+"""What later versions must keep: the manual's examples run, and released formats load."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hepgamma import decaytime, flows, gamma
+from hepgamma.gamma.bias import expected_shift
+
+ROOT = Path(__file__).parents[1]
+POINTS = np.array([[0.2, 0.3], [0.55, 0.25], [0.7, 0.8]])
+EXAMPLES = [
+    pytest.param(code, id=f"{page}-{index}")
+    for page in ("README.md", "docs/api.md")
+    for index, code in enumerate(
+        re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    )
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_the_manuals_examples_run(code, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("example.py").write_text(code, encoding="utf-8")
+    runpy.run_path("example.py")
+    assert capsys.readouterr().out or list(tmp_path.glob("*.npz"))
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "tests" / "data").glob("format-*")), ids=lambda folder: folder.name)
+def test_released_formats_load(folder):
+    calibration = decaytime.Calibration.load(folder)
+    mistags = calibration.model.tagging.at(np.array([0.3, 0.99]))["w"]
+    found = {
+        "flow": flows.SplineFlow.load(folder / "flow.npz").log_prob(POINTS),
+        "calibration": [
+            calibration.value("tagging_power"),
+            calibration.error("w_6"),
+            calibration.model.resolution.core_width,
+            *mistags,
+        ],
+    }
+    for method in ("h-network", "three-flow"):
+        inputs = gamma.LearnedInputs.load(folder / f"{method}.npz")
+        shift = expected_shift(inputs, np.array([-0.09, -0.03, 0.05, 0.08]))
+        found[method] = [*np.ravel(inputs.replicas[0].square_terms(POINTS)), *shift]
+    for name, values in json.loads((folder / "expected.json").read_text()).items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4)
