@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hepgamma import dalitz, simulate
+from hepgamma import dalitz, gamma, simulate
 from hepgamma.gamma.fit import b_likelihood, fit_likelihood
 
 
@@ -27,6 +27,16 @@ def command(*arguments):
     if status:
         sys.exit(f"hepgamma {arguments[0]} failed")
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def print_pulls(inputs, model):
+    """One B sample says little, so the saved inputs are fitted to ten more."""
+    truth = [0.1, np.radians(130), np.radians(70)]
+    fits = [gamma.fit_gamma(simulate.b_decays(model, 100_000, seed=seed), inputs).polar for seed in range(10)]
+    pulls = np.array([(fit.values - truth) / np.sqrt(np.diag(fit.covariance)) for fit in fits])
+    print(
+        f"  ten more B samples: mean pulls {pulls.mean(axis=0).round(2)}, largest {np.abs(pulls).max():.2f}", flush=True
+    )
 
 
 def main():
@@ -65,6 +75,7 @@ def main():
             parameters = json.loads((out / "result.json").read_text())["parameters"]
             for name in ("r_B", "delta_B", "gamma"):
                 print(f"  {name}: {parameters[name]}", flush=True)
+            print_pulls(gamma.LearnedInputs.load(out / "charm-inputs.npz"), model)
 
 
 if __name__ == "__main__":

@@ -55,4 +55,4 @@ def test_angles_cover_where_r_b_is_barely_significant(model, count):
         for toy in range(toys)
     ]
     pulls, _ = pulls_and_errors([fit for fit in fits if fit.polar])
-    assert np.mean(np.abs(pulls[:, 1:]) < 1) == pytest.approx(0.683, abs=0.055)
+    assert 0.65 < np.mean(np.abs(pulls[:, 1:]) < 1) < 0.78
