@@ -127,8 +127,11 @@ def _reconcile(calibration: Calibration, table: ModelTable) -> Calibration:
     if not set(FITTED_RESOLUTION) & set(fitted):
         mixing = replace(model.mixing, **table.model_dump(include=_MIXING_KEYS, exclude_none=True))
         model = replace(model, mixing=mixing, resolution=replace(model.resolution, **table.resolution))
-    mistag = "bins" if model.tagging.mean_r is None else "continuous"
-    used = model.named() | {"b_motion": model.mixing.b_motion, "mistag": mistag, "r_edges": list(model.tagging.r_edges)}
+    used = model.named() | {
+        "b_motion": model.mixing.b_motion,
+        "mistag": model.tagging.mistag,
+        "r_edges": list(model.tagging.r_edges),
+    }
     for key, value in given.items():
         if key not in (*fitted, *FITTED_RESOLUTION) and value != used[key]:
             raise InputError(

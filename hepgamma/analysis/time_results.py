@@ -99,7 +99,7 @@ class _TimeResult(Result):
                 if name not in (*self.calibration.estimate.names, "S", "C")
             },
             "b_motion": model.mixing.b_motion,
-            "mistag": "bins" if model.tagging.mean_r is None else "continuous",
+            "mistag": model.tagging.mistag,
             "configuration": self.config.model_dump(exclude_none=True),
         }
 

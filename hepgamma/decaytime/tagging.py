@@ -35,6 +35,11 @@ class Tagging:
         ):
             raise InputError(f"There are {bins} r bins, so w, dw, a_tag and any mean_r need {bins} values each.")
 
+    @property
+    def mistag(self) -> str:
+        """How w̄ depends on r, as a configuration names it: "bins" or "continuous"."""
+        return "bins" if self.mean_r is None else "continuous"
+
     def named(self) -> dict[str, Tensor]:
         """The values under the names w_0, dw_0, a_tag_0 and so on."""
         return {f"{name}_{index}": value for name in TAGGING for index, value in enumerate(getattr(self, name))}
