@@ -4,7 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from hepgamma import dalitz, gamma, simulate
+from hepgamma import dalitz, gamma, simulate, tagging
 
 os.environ.setdefault("ZFIT_DISABLE_TF_WARNINGS", "1")
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -47,3 +47,25 @@ def charm(model):
 @pytest.fixture(scope="session", params=["h-network", "three-flow"])
 def learned(request, charm):
     return gamma.learn_charm_inputs(*charm, method=request.param, replicas=3)
+
+
+@pytest.fixture(scope="session")
+def tag_sides():
+    """Events to train on, and others to test on."""
+    events = simulate.tag_side(simulate.toy_decays(24_000, seed=1), seed=2)
+    return events[:18_000], events[18_000:]
+
+
+@pytest.fixture(scope="session")
+def pair_net(tag_sides):
+    return tagging.train_tagger(tag_sides[0], epochs=5)
+
+
+@pytest.fixture(scope="session")
+def gflat(tag_sides):
+    return tagging.train_tagger(tag_sides[0], model="gflat", epochs=5)
+
+
+@pytest.fixture(scope="session", params=["pair-net", "gflat", "category"])
+def tagger(request, pair_net, gflat):
+    return {"pair-net": pair_net, "gflat": gflat, "category": gflat.baseline}[request.param]

@@ -30,12 +30,26 @@ def write(path, columns):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
+    """The README's three commands, with the paper's tagger."""
     folder = tmp_path_factory.mktemp("demo")
-    assert run("demo", "sin2phi1", "--out", folder) == 0
+    ntuples, calibration = folder / "ntuples", folder / "calibration"
+    assert run("simulate", "decay-time", "--jpsi-kstar", 0, "--out", ntuples) == 0
+    assert run("calibrate", ntuples / "calibrate.toml", "--out", calibration) == 0
+    assert run("sin2phi1", ntuples / "sin2phi1.toml", "--calibration", calibration, "--out", folder) == 0
     return folder
 
 
-def test_demo_returns_the_truth_with_the_papers_precision(demo):
+def test_demo_runs_the_whole_paper(tmp_path):
+    assert run("demo", "sin2phi1", "--out", tmp_path) == 0
+    fit, calibrated, counted = (result_in(tmp_path / name)["parameters"] for name in ("", "calibration", "tagger"))
+    assert counted["tagging_power"]["value"] > 0.35
+    # The mixing fit never sees a true flavour.
+    for name in ("tagging_power", *(f"w_{index}" for index in range(7))):
+        assert abs(calibrated[name]["value"] - counted[name]["value"]) < 3 * calibrated[name]["error"]
+    assert abs(fit["S"]["value"] - 0.724) < 3 * fit["S"]["error"] < 0.12
+
+
+def test_chain_returns_the_truth_with_the_papers_precision(demo):
     found = result_in(demo)["parameters"] | result_in(demo / "calibration")["parameters"]
     for name, truth in {
         "S": 0.724,

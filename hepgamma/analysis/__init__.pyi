@@ -5,6 +5,12 @@ from .demo import demo_sin2phi1 as demo_sin2phi1
 from .gamma import measure_gamma as measure_gamma
 from .gamma_result import GammaResult as GammaResult
 from .simulation import simulate_dalitz as simulate_dalitz
+from .tag_side_simulation import simulate_tag_side as simulate_tag_side
+from .tagger import apply_tagger as apply_tagger
+from .tagger import evaluate_tagger as evaluate_tagger
+from .tagger import export_tagger as export_tagger
+from .tagger import train_tagger as train_tagger
+from .tagger_result import TaggerResult as TaggerResult
 from .time_results import CalibrationResult as CalibrationResult
 from .time_results import CPResult as CPResult
 from .time_simulation import simulate_decay_time as simulate_decay_time

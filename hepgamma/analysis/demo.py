@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis import simulation, time_simulation
 from hepgamma.analysis.decay_time import calibrate_tagger, measure_sin2phi1
 from hepgamma.analysis.gamma import measure_gamma
 from hepgamma.analysis.gamma_result import SAVED_INPUTS, GammaResult
+from hepgamma.analysis.tag_side_simulation import simulate_tag_side
+from hepgamma.analysis.tagger import apply_tagger, evaluate_tagger, train_tagger
 from hepgamma.analysis.time_results import CPResult
 from hepgamma.io.writing import prepare_folder
+
+_TAGGER_EVENTS, _TAGGER_EPOCHS = 150_000, 4
 
 
 def demo_gamma(
@@ -27,14 +33,21 @@ def demo_gamma(
 def demo_sin2phi1(
     out: FilePath, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
 ) -> CPResult:
-    """Simulate the GFlaT paper's yields, calibrate in `out`/calibration, and fit S and C in `out`."""
-    folder = prepare_folder(out, [*CPResult.outputs(), "calibration"], overwrite)
-    d_pi, jpsi_ks = time_simulation.simulate_decay_time(
-        folder / "ntuples", jpsi_kstar=0, seed=seed, overwrite=overwrite, progress=progress
-    )
-    remarks = [time_simulation.truth_remark("d_pi")]
-    calibrated = calibrate_tagger(d_pi, folder / "calibration", remarks=remarks, overwrite=overwrite, progress=progress)
+    """Run the GFlaT paper on simulation: train a tagger, tag the paper's yields, calibrate, and fit S and C.
+
+    `out` gets the CP fit's report, the trained tagger.npz, and the folders ntuples, tagger and calibration.
+    """
+    folder = prepare_folder(out, [*CPResult.outputs(), "calibration", "tagger", "tagger.npz"], overwrite)
+    common: dict[str, Any] = {"overwrite": overwrite, "progress": progress}
+    ntuples = folder / "ntuples"
+    d_pi, jpsi_ks = time_simulation.simulate_decay_time(ntuples, jpsi_kstar=0, tracks=True, seed=seed, **common)
+    generic = simulate_tag_side(ntuples / "generic.root", generator="toy", events=_TAGGER_EVENTS, seed=seed, **common)
+    tagger = train_tagger(generic, folder / "tagger.npz", epochs=_TAGGER_EPOCHS, seed=seed, **common)
+    apply_tagger(tagger, [ntuples / "d_pi.root", ntuples / "jpsi_ks.root"], ntuples, **common)
+
+    remarks = [time_simulation.truth_remark("d_pi", tracks=True)]
+    counted = evaluate_tagger(tagger, ntuples / "d_pi.root", folder / "tagger", remarks=remarks, **common)
+    remarks.append(f"Counted against the true flavours, the tagging power is {counted.performance.tagging_power:.3f}.")
+    calibrated = calibrate_tagger(d_pi, folder / "calibration", remarks=remarks, **common)
     remarks = [time_simulation.truth_remark("jpsi_ks")]
-    return measure_sin2phi1(
-        jpsi_ks, calibrated.calibration, folder, remarks=remarks, overwrite=overwrite, progress=progress
-    )
+    return measure_sin2phi1(jpsi_ks, calibrated.calibration, folder, remarks=remarks, **common)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import math
+from typing import Any, TypeAlias
 
 from hepgamma import __version__
 
 DEMO_FOLDER = "hepgamma-demo"
+_Group: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def count(text: str) -> int:
@@ -23,27 +25,55 @@ def degrees(text: str) -> float:
     return math.radians(float(text))
 
 
+class _Mapping(argparse.Action):
+    """Collects NAME=VALUE pairs in a dict."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, found: argparse.Namespace, text: Any, option: Any = None
+    ) -> None:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            parser.error(f"{option} takes {self.metavar}, not {text!r}")
+        setattr(found, self.dest, getattr(found, self.dest, {}) | {name: value})
+
+
+def _command(
+    group: _Group, name: str, text: str, out: tuple[str, str] = ("DIR", "the folder to write to"), seeded: bool = True
+) -> argparse.ArgumentParser:
+    sub = group.add_parser(name, help=text, description=text, argument_default=argparse.SUPPRESS)
+    sub.add_argument("--out", metavar=out[0], required=name != "demo", help=out[1])
+    if seeded:
+        sub.add_argument("--seed", type=int, metavar="N", help="the seed of everything random (default: 0)")
+    sub.add_argument("--overwrite", action="store_true", help="replace earlier outputs")
+    return sub
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser. An option that is not given is left out, so that its default has one home, in `analysis`."""
     parser = argparse.ArgumentParser(prog="hepgamma", description="Measure the CKM angles γ and φ1 from ntuples.")
     parser.add_argument("--version", action="version", version=f"hepgamma {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
-    def command(
-        group: argparse._SubParsersAction[argparse.ArgumentParser], name: str, text: str
-    ) -> argparse.ArgumentParser:
-        sub = group.add_parser(name, help=text, description=text, argument_default=argparse.SUPPRESS)
-        where = f" (default: a new folder, {DEMO_FOLDER})" if name == "demo" else ""
-        sub.add_argument("--out", metavar="DIR", required=not where, help=f"the folder to write to{where}")
-        if name not in ("calibrate", "sin2phi1"):
-            sub.add_argument("--seed", type=int, metavar="N", help="the seed of everything random (default: 0)")
-        sub.add_argument("--overwrite", action="store_true", help="replace earlier outputs in DIR")
-        return sub
+    _add_measurements(commands)
+    _add_tagger(
+        commands.add_parser("tagger", help="train and use flavour taggers").add_subparsers(dest="kind", required=True)
+    )
+    _add_simulations(
+        commands.add_parser("simulate", help="write simulated ntuples").add_subparsers(dest="kind", required=True)
+    )
+    return parser
 
-    demo = command(commands, "demo", "simulate ntuples, measure an angle from them, and write a report")
+
+def _add_measurements(commands: _Group) -> None:
+    demo = _command(
+        commands,
+        "demo",
+        "simulate ntuples, measure an angle from them, and write a report",
+        ("DIR", f"the folder to write to (default: a new folder, {DEMO_FOLDER})"),
+    )
     demo.add_argument("angle", nargs="?", choices=["gamma", "sin2phi1"], default=None, help="default: both")
 
-    gamma = command(commands, "gamma", "measure γ from the ntuples that a configuration names")
+    gamma = _command(commands, "gamma", "measure γ from the ntuples that a configuration names")
     gamma.add_argument("config", metavar="CONFIG", help="a TOML file with one table per sample")
     gamma.add_argument(
         "--method",
@@ -54,15 +84,59 @@ def build_parser() -> argparse.ArgumentParser:
     gamma.add_argument("--replicas", type=int, metavar="N", help="bootstrap replicas for the error (default: 10)")
     gamma.add_argument("--inputs", metavar="FILE", help="reuse the charm-inputs.npz of an earlier run")
 
-    calibrate = command(commands, "calibrate", "calibrate a flavour tagger and the Δt resolution on B0 → D(*)− π+")
+    calibrate = _command(
+        commands, "calibrate", "calibrate a flavour tagger and the Δt resolution on B0 → D(*)− π+", seeded=False
+    )
     calibrate.add_argument("config", metavar="CONFIG", help="a TOML file with a [data] table")
 
-    cp = command(commands, "sin2phi1", "fit S, C and φ1 to B0 → J/ψ KS")
+    cp = _command(commands, "sin2phi1", "fit S, C and φ1 to B0 → J/ψ KS", seeded=False)
     cp.add_argument("config", metavar="CONFIG", help="a TOML file with a [data] table")
     cp.add_argument("--calibration", metavar="DIR", required=True, help="what `calibrate` wrote, or gflat-2024")
 
-    kinds = commands.add_parser("simulate", help="write simulated ntuples").add_subparsers(dest="kind", required=True)
-    dalitz = command(kinds, "dalitz", "write D → KS π π ntuples from the Belle 2018 model, and their configuration")
+
+def _add_tagger(kinds: _Group) -> None:
+    train = _command(
+        kinds, "train", "train a tagger on simulated events; run it again to resume", ("MODEL", "the file to write")
+    )
+    evaluate = _command(kinds, "evaluate", "measure a tagger's power on simulated events", seeded=False)
+    where = ("PATH", "a .root file, or a folder that gets NAME.qr.root for each FILE")
+    apply = _command(kinds, "apply", "write qr for each row as a friend tree", where, seeded=False)
+    export = _command(kinds, "export", "write a network as ONNX", ("FILE", "the file to write"), seeded=False)
+    for sub in (evaluate, apply, export):
+        sub.add_argument("model", metavar="MODEL", help="what `tagger train` wrote")
+    for sub in (train, evaluate, apply):
+        sub.add_argument("data", nargs="+", metavar="FILE", help="ROOT files with the rest of the event")
+        sub.add_argument("--tree", metavar="NAME", help="needed if a file has several")
+        sub.add_argument(
+            "--column",
+            dest="columns",
+            action=_Mapping,
+            metavar="NAME=BRANCH",
+            help="an input's branch, such as px=trk_px",
+        )
+    for sub in (train, evaluate):
+        sub.add_argument(
+            "--flavor", metavar="BRANCH", help="the true flavour, +1 for a B0 (default: flavor or qrCombined)"
+        )
+        sub.add_argument("--cut", metavar="TEXT", help="use only the events that pass")
+    train.add_argument("--model", choices=["pair-net", "gflat", "category"], help="default: pair-net")
+    train.add_argument("--epochs", type=int, metavar="N", help="default: 20")
+    train.add_argument(
+        "--track-feature", dest="track_features", action="append", metavar="NAME", help="one more input per track"
+    )
+    train.add_argument(
+        "--event-feature", dest="event_features", action="append", metavar="NAME", help="one more input per event"
+    )
+    train.add_argument("--no-track-cuts", dest="track_cuts", action="store_false", help="skip Belle II's track cuts")
+    train.add_argument(
+        "--boost", type=float, nargs=3, metavar=("X", "Y", "Z"), help="βγ of the centre of mass (default: Belle II's)"
+    )
+    evaluate.add_argument("--compare", action="append", metavar="MODEL", help="another tagger to show beside it")
+    apply.add_argument("--branch", metavar="NAME", help="the name of the output (default: qr)")
+
+
+def _add_simulations(kinds: _Group) -> None:
+    dalitz = _command(kinds, "dalitz", "write D → KS π π ntuples from the Belle 2018 model, and their configuration")
     dalitz.add_argument("--flavor", type=count, metavar="N", help="flavour tags (default: 200,000)")
     dalitz.add_argument("--cp", type=count, metavar="N", help="CP tags of each sign (default: 50,000)")
     dalitz.add_argument("--double-tag", type=count, metavar="N", help="double tags (default: 10,000)")
@@ -72,7 +146,7 @@ def build_parser() -> argparse.ArgumentParser:
     dalitz.add_argument("--gamma", type=degrees, metavar="DEG", help="the true γ (default: 70)")
     dalitz.add_argument("--momenta", action="store_true", help="write four-momenta, and not Dalitz variables")
 
-    times = command(kinds, "decay-time", "write ntuples of tagged B0 candidates, and their configurations")
+    times = _command(kinds, "decay-time", "write ntuples of tagged B0 candidates, and their configurations")
     times.add_argument("--d-pi", type=count, metavar="N", help="D(*)− π+ signal events (default: 77,130)")
     times.add_argument("--jpsi-ks", type=count, metavar="N", help="J/ψ KS signal events (default: 6,390)")
     times.add_argument("--jpsi-kstar", type=count, metavar="N", help="J/ψ K*0 signal events (default: 12,660)")
@@ -80,4 +154,14 @@ def build_parser() -> argparse.ArgumentParser:
     times.add_argument("--c", type=float, metavar="X", help="the true C (default: −0.035)")
     times.add_argument("--no-background", dest="background", action="store_false", help="write signal only")
     times.add_argument("--no-b-motion", dest="b_motion", action="store_false", help="smear proper times")
-    return parser
+    times.add_argument("--tracks", action="store_true", help="write the tag side's tracks, from toy decays, and no qr")
+
+    tags = _command(
+        kinds, "tag-side", "pass B0 decays through a Belle II-like detector", ("FILE", "the ROOT file to write")
+    )
+    tags.add_argument("--truth", nargs="+", metavar="FILE", help="generator-level decays")
+    tags.add_argument(
+        "--generator", choices=["pythia", "toy"], help="where decays come from without --truth (default: pythia)"
+    )
+    tags.add_argument("--events", type=count, metavar="N", help="default: all of --truth, or 100,000")
+    tags.add_argument("--skip", type=count, metavar="N", help="leave out the first decays of --truth")

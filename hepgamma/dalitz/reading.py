@@ -12,7 +12,8 @@ from hepgamma.dalitz.config import Columns, DalitzTable
 from hepgamma.dalitz.layouts import ColumnLayout, MomentumLayout, pion_order
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.dalitz.sample import DalitzSample, swap_where
-from hepgamma.io.ntuple import Ntuple, check_signs, read_columns
+from hepgamma.io.files import read_columns
+from hepgamma.io.ntuple import Ntuple, check_signs
 from hepgamma.io.rows import RowCounts
 
 

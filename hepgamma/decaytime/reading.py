@@ -13,7 +13,8 @@ from hepgamma.decaytime.sample import TimeSample, usable_rows
 from hepgamma.decaytime.selection import DELTA_E_RANGES, MIN_MBC, SIDEBAND, WINDOWS, apply_windows
 from hepgamma.errors import InputError
 from hepgamma.io.config import SampleTable
-from hepgamma.io.ntuple import check_signs, read_columns
+from hepgamma.io.files import read_columns
+from hepgamma.io.ntuple import check_signs
 from hepgamma.io.rows import RowCounts
 
 _MIN_SIDEBAND_EVENTS = 100

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from hepgamma._types import FilePath
 from hepgamma.errors import InputError, suggestion
@@ -80,26 +80,32 @@ def resolved(path: str, info: ValidationInfo, is_glob: bool = True) -> str:
     return literal if os.path.exists(literal) or not is_glob else os.path.join(glob.escape(folder), path)
 
 
-class SampleTable(Table):
-    """Where a sample's rows are, and which of them count for how much."""
+class RowSelection(Table):
+    """Which rows count, and for how much."""
 
-    files: list[str]
-    tree: str | None = None
     cut: str | None = None
     weight: str | None = None
-
-    @field_validator("files", mode="before")
-    @classmethod
-    def _as_list(cls, files: Any) -> Any:
-        files = files if isinstance(files, list | tuple) else [files]
-        return [os.fspath(file) if isinstance(file, os.PathLike) else file for file in files]
-
-    @field_validator("files")
-    @classmethod
-    def _resolve(cls, files: list[str], info: ValidationInfo) -> list[str]:
-        return [resolved(file, info) for file in files]
 
     @field_validator("cut", "weight")
     @classmethod
     def _parses(cls, text: str | None) -> str | None:
         return Expression(text).text if text and text.strip() else None
+
+
+class SampleTable(RowSelection):
+    """Where a sample's rows are. Each of `friends` adds branches to one of `files`."""
+
+    files: list[str]
+    tree: str | None = None
+    friends: list[str] = Field(default_factory=list)
+
+    @field_validator("files", "friends", mode="before")
+    @classmethod
+    def _as_list(cls, files: Any) -> Any:
+        files = files if isinstance(files, list | tuple) else [files]
+        return [os.fspath(file) if isinstance(file, os.PathLike) else file for file in files]
+
+    @field_validator("files", "friends")
+    @classmethod
+    def _resolve(cls, files: list[str], info: ValidationInfo) -> list[str]:
+        return [resolved(file, info) for file in files]

@@ -1,91 +1,24 @@
-"""TTrees and RNTuples, read in chunks as flat NumPy columns."""
+"""Named branches, from a file or from memory, read in chunks as checked columns."""
 
 from __future__ import annotations
 
-import glob
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import awkward as ak
 import numpy as np
-import uproot
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
-from hepgamma.io.config import SampleTable
+from hepgamma.io.config import RowSelection
 from hepgamma.io.expression import Expression
 from hepgamma.io.rows import RowCounts
 
 CHUNK_ROWS = 250_000
 MAX_ROWS = 500_000_000
-_TREE_CLASSES = ["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"]
-
-
-def find_files(patterns: Sequence[str]) -> list[str]:
-    """The files that paths, globs or URLs name, each once. One that names none is an error."""
-    found: dict[str, str] = {}
-    for pattern in patterns:
-        if "://" in pattern:
-            found.setdefault(pattern, pattern)
-            continue
-        matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-        if not matches:
-            raise InputError(f"No file matches {pattern}. Check the path.")
-        for match in matches:
-            found.setdefault(os.path.realpath(match), match)
-    if not found:
-        raise InputError("The list of files is empty. Name at least one.")
-    return list(found.values())
-
-
-@contextmanager
-def _reading(file: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # uproot and its decompressors raise many kinds on a damaged file
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise InputError(f"Cannot read {file}: it is truncated, damaged or not a ROOT file ({reason}).") from error
-
-
-@contextmanager
-def open_ntuple(file: str, tree: str | None = None) -> Iterator[Ntuple]:
-    """Open a tree. Its name can be left out if the file has only one."""
-    with _reading(file):
-        # uproot takes a colon in a str, but not in a Path, for the start of a tree's name.
-        directory = uproot.open(file if "://" in file else Path(file).absolute(), array_cache=None)
-    with directory:
-        with _reading(file):
-            trees = directory.keys(filter_classname=_TREE_CLASSES, cycle=False)
-            if not trees:
-                raise InputError(f"{file} holds no TTree or RNTuple. Check that it is the right file.")
-            if tree is None and len(trees) > 1:
-                raise InputError(f"{file} holds several trees. Set `tree` to one of: {', '.join(trees)}.")
-            name = trees[0] if tree is None else tree.strip("/")
-            if name not in trees:
-                raise InputError(f"{file} has no tree {tree!r}. {suggestion(name, trees)}")
-            ntuple = Ntuple(file, name, directory[name])
-        yield ntuple
-
-
-def read_columns(
-    table: SampleTable, chunks_of: Callable[[Ntuple], Iterator[dict[str, Array]]]
-) -> tuple[dict[str, Array], str]:
-    """Join the chunks of each of a table's files. Returns the columns, and a name for their source."""
-    files = find_files(table.files)
-    chunks: list[dict[str, Array]] = []
-    for file in files:
-        with open_ntuple(file, table.tree) as ntuple:
-            chunks.extend(chunks_of(ntuple) if ntuple.entries else ())
-    source = ntuple.label + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-    if not chunks:
-        raise InputError(f"{source} has no rows. Check the files and the tree.")
-    return {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in list(chunks[0])}, source
+Reader = Callable[[int, int], ak.Array]
+"""Gives a branch's rows from a start to a stop."""
 
 
 def check_signs(labels: Array, name: str, source: str) -> None:
@@ -99,18 +32,64 @@ def check_signs(labels: Array, name: str, source: str) -> None:
 
 
 class Ntuple:
-    """One tree of one open file."""
+    """One tree of one open file, whose UUID is its `identity`, or arrays in memory."""
 
-    def __init__(self, file: str, name: str, tree: Any) -> None:
-        self._file, self._tree = file, tree
-        self.label = f"{file} (tree {name})"
-        self.branches: list[str] = tree.keys()
-        self.entries: int = tree.num_entries
+    def __init__(self, label: str, entries: int, readers: Mapping[str, Reader], identity: str = "") -> None:
+        self.label, self.entries, self.identity, self._readers = label, entries, identity, readers
+        self.branches = list(readers)
         if self.entries > MAX_ROWS:
             raise InputError(f"{self.label} has {self.entries:,} rows, over the limit of {MAX_ROWS:,}. Skim it first.")
 
+    @classmethod
+    def of_arrays(cls, given: Any) -> Ntuple:
+        """The fields of an awkward array, or the entries of a dict. Nested fields are named like "track.px"."""
+
+        def leaves(name: str, values: ak.Array) -> Iterator[tuple[str, ak.Array]]:
+            for field in values.fields:
+                yield from leaves(f"{name}.{field}".lstrip("."), values[field])
+            if not values.fields:
+                yield name, values
+
+        def part(values: ak.Array, start: int, stop: int) -> ak.Array:
+            return values[start:stop]
+
+        try:
+            arrays = ak.Array(dict(given) if hasattr(given, "keys") else given)
+        except (TypeError, ValueError) as error:
+            raise InputError("Give an awkward array of records, or a dict of equally long arrays.") from error
+        return cls("the arrays", len(arrays), {name: partial(part, values) for name, values in leaves("", arrays)})
+
+    def with_friend(self, friend: Ntuple) -> Ntuple:
+        """This tree and the branches of another, row for row. A name that both have cannot be read."""
+        if friend.entries != self.entries:
+            raise InputError(
+                f"{self.label} has {self.entries:,} rows, but its friend {friend.label} has {friend.entries:,}. "
+                "Check that they belong together."
+            )
+
+        def ambiguous(branch: str, start: int, stop: int) -> ak.Array:
+            raise InputError(f"Both {self.label} and its friend {friend.label} have {branch!r}. Rename the friend's.")
+
+        shared = {branch: partial(ambiguous, branch) for branch in self._readers.keys() & friend.branches}
+        return Ntuple(self.label, self.entries, {**self._readers, **friend._readers, **shared}, self.identity)
+
+    def require(self, branches: Collection[str]) -> None:
+        """Refuse a name that is no branch."""
+        for branch in branches:
+            if branch not in self._readers:
+                raise InputError(f"{self.label} has no branch {branch!r}. {suggestion(branch, self.branches)}")
+
+    def read(self, branch: str, start: int, stop: int) -> ak.Array:
+        """Some rows of a branch, as they are stored."""
+        return self._readers[branch](start, stop)
+
     def chunks(
-        self, columns: Mapping[str, str], table: SampleTable, rows: RowCounts, may_be_nan: Collection[str] = ()
+        self,
+        columns: Mapping[str, str],
+        table: RowSelection,
+        rows: RowCounts,
+        may_be_nan: Collection[str] = (),
+        size: int | None = None,
     ) -> Iterator[dict[str, Array]]:
         """The rows that pass the table's cut and are finite, as float64, counted in `rows`.
 
@@ -123,15 +102,11 @@ class Ntuple:
         computed = {name: Expression(text) for name, text in texts.items() if name not in plain}
         cut = Expression(table.cut) if table.cut else None
         needed = [*plain.values(), *(name for part in (*computed.values(), cut) if part for name in part.branches)]
-        for branch in needed:
-            if branch not in self.branches:
-                raise InputError(f"{self.label} has no branch {branch!r}. {suggestion(branch, self.branches)}")
-        for start in range(0, self.entries, CHUNK_ROWS):
-            count = min(CHUNK_ROWS, self.entries - start)
-            with _reading(self._file):
-                arrays = {
-                    name: self._tree[name].array(entry_start=start, entry_stop=start + count) for name in set(needed)
-                }
+        self.require(needed)
+        size = size or CHUNK_ROWS
+        for start in range(0, self.entries, size):
+            count = min(size, self.entries - start)
+            arrays = {name: self.read(name, start, start + count) for name in set(needed)}
             column = partial(self._column, arrays)
             chunk = {name: column(branch, 0 if arrays[branch].ndim > 1 else None) for name, branch in plain.items()}
             chunk |= {name: np.broadcast_to(expression.values(column), count) for name, expression in computed.items()}

@@ -8,8 +8,9 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from hepgamma._types import Array, FilePath
+from hepgamma._types import FilePath
 from hepgamma.errors import InputError
 
 
@@ -53,13 +54,21 @@ def write_text(path: FilePath, text: str, overwrite: bool = False) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def write_tree(path: FilePath, tree: str, chunks: Iterable[Mapping[str, Array]], overwrite: bool = False) -> None:
-    """Write a ROOT file with one TTree, a chunk of columns at a time."""
+def write_tree(
+    path: FilePath,
+    tree: str,
+    chunks: Iterable[Mapping[str, Any]],
+    overwrite: bool = False,
+    texts: Mapping[str, str] | None = None,
+) -> None:
+    """Write a ROOT file with one TTree, a chunk of NumPy or awkward columns at a time, and any named `texts`."""
+    import awkward as ak
     import uproot
 
     # Random floats hardly compress, and trying would take most of the time.
     with atomic_path(path, overwrite) as scratch, uproot.recreate(scratch.open("w+b"), compression=None) as file:
         for index, chunk in enumerate(chunks):
             if index == 0:
-                branches = file.mktree(tree, {name: values.dtype for name, values in chunk.items()})
+                branches = file.mktree(tree, {name: ak.type(values).content for name, values in chunk.items()})
             branches.extend(chunk)
+        file.update(texts or {})
