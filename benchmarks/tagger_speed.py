@@ -39,7 +39,7 @@ def command(*arguments):
 
 def network_rates(network, events):
     def epoch(sample):
-        return descend(network, Moments.at_start(network), sample, (0, 1), np.random.default_rng(0))
+        return descend(network, Moments.at_start(network), sample, (0, 1), len(sample), np.random.default_rng(0))
 
     rates = {}
     for job, work in {"training": epoch, "inference": network.log_odds}.items():

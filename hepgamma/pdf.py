@@ -2,11 +2,13 @@
 
 from hepgamma.decaytime.pdf import DeltaTCP, DeltaTFlavor, DeltaTLifetime, constrained_model, time_data, time_space
 from hepgamma.flows.pdf import FlowPDF
-from hepgamma.gamma.pdf import BDalitz, BDalitzCartesian, dalitz_data, dalitz_space
+from hepgamma.gamma.pdf import BDalitz, BDalitzCartesian, BDalitzDPi, DalitzBackground, dalitz_data, dalitz_space
 
 __all__ = [
     "BDalitz",
     "BDalitzCartesian",
+    "BDalitzDPi",
+    "DalitzBackground",
     "DeltaTCP",
     "DeltaTFlavor",
     "DeltaTLifetime",

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 
-from hepgamma import tagging
+from hepgamma import simulate, tagging
 from hepgamma.errors import InputError
 from hepgamma.io.ntuple import Ntuple
 from hepgamma.io.rows import RowCounts
@@ -262,3 +262,9 @@ def test_performance_and_its_errors_match_toys():
     values, errors = np.transpose(found, (2, 1, 0))
     assert values.mean(axis=1) == pytest.approx([0.288, 0.35, 0.02, 0.288 / 0.243], abs=0.004)
     assert values.std(axis=1) == pytest.approx(errors.mean(axis=1), rel=0.12)
+
+
+def test_validation_events_are_a_fair_sample_whatever_the_simulations_seed():
+    events = simulate.tag_side(simulate.toy_decays(8000, seed=0), seed=0)
+    losses = tagging.train_tagger(events, epochs=3, seed=0).record["losses"]
+    assert losses["validation"][-1] == pytest.approx(losses["training"][-1], abs=0.04)

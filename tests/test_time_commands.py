@@ -43,6 +43,7 @@ def test_demo_runs_the_whole_paper(tmp_path):
     assert run("demo", "sin2phi1", "--out", tmp_path) == 0
     fit, calibrated, counted = (result_in(tmp_path / name)["parameters"] for name in ("", "calibration", "tagger"))
     assert counted["tagging_power"]["value"] > 0.35
+    assert not any("not calibrated" in note for note in result_in(tmp_path / "tagger")["notes"])
     # The mixing fit never sees a true flavour.
     for name in ("tagging_power", *(f"w_{index}" for index in range(7))):
         assert abs(calibrated[name]["value"] - counted[name]["value"]) < 3 * calibrated[name]["error"]

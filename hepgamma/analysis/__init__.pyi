@@ -1,7 +1,11 @@
+from .charm_result import CharmResult as CharmResult
+from .combination import CombinationResult as CombinationResult
+from .combination import combine_results as combine_results
 from .decay_time import calibrate_tagger as calibrate_tagger
 from .decay_time import measure_sin2phi1 as measure_sin2phi1
 from .demo import demo_gamma as demo_gamma
 from .demo import demo_sin2phi1 as demo_sin2phi1
+from .gamma import measure_charm as measure_charm
 from .gamma import measure_gamma as measure_gamma
 from .gamma_result import GammaResult as GammaResult
 from .simulation import simulate_dalitz as simulate_dalitz

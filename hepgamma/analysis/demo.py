@@ -20,10 +20,18 @@ _TAGGER_EVENTS, _TAGGER_EPOCHS = 150_000, 4
 def demo_gamma(
     out: FilePath, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
 ) -> GammaResult:
-    """Simulate ntuples into `out`/ntuples, measure γ from them with the default settings, and report in `out`."""
+    """Simulate ntuples into `out`/ntuples, with efficiency and background, and measure γ from them in `out`."""
     folder = prepare_folder(out, [*GammaResult.outputs(), SAVED_INPUTS], overwrite)
     config = simulation.simulate_dalitz(
-        folder / "ntuples", double_tag=0, b=20_000, momenta=True, seed=seed, overwrite=overwrite, progress=progress
+        folder / "ntuples",
+        cp=15_000,
+        b=20_000,
+        background=0.2,
+        efficiency=True,
+        momenta=True,
+        seed=seed,
+        overwrite=overwrite,
+        progress=progress,
     )
     return measure_gamma(
         config, folder, seed=seed, remarks=[simulation.truth_remark()], overwrite=overwrite, progress=progress

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, WrapSerializer, field_validator, model_validator
 
 from hepgamma._types import FilePath, Preset
-from hepgamma.dalitz.config import DalitzTable, DoubleTagTable
+from hepgamma.dalitz.config import DalitzTable, DetectorKeys, DoubleTagTable
 from hepgamma.errors import InputError
-from hepgamma.gamma.config import MAX_REPLICAS
+from hepgamma.gamma.config import MAX_REPLICAS, MAX_TOYS, MIN_TOYS, LearnedMethod, SumsMethod
 from hepgamma.io.config import Table, resolved
+from hepgamma.io.expression import Expression
 from hepgamma.stats.covariance import MIN_REPLICAS
 
-Method = Literal["amplitude", "h-network", "three-flow"]
+Method = Literal[SumsMethod, LearnedMethod, "amplitude"]
+METHODS: tuple[Method, ...] = get_args(Method)
+SUMS_METHODS: tuple[SumsMethod, ...] = get_args(SumsMethod)
 CHARM_SAMPLES = ("flavor", "cp_even", "cp_odd")
+BUILT_BINNINGS = ("optimal", "equal")
+_Table = TypeVar("_Table")
+# [name] and [[name]] both give a list, and a list of one is written back as it was given.
+OneOrMore = Annotated[
+    list[_Table],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+    WrapSerializer(lambda tables, dump: dump(tables)[0] if len(tables) == 1 else dump(tables) or None),
+]
 
 
 class GammaSettings(Table):
@@ -26,46 +37,117 @@ class GammaSettings(Table):
     replicas: int = Field(default=10, ge=MIN_REPLICAS, le=MAX_REPLICAS)
     seed: int = Field(default=0, ge=0)
     inputs: str | None = None
+    binning: str | None = None
+    reverse_bins: bool = False
+    published: str | None = None
+    toys: int | None = Field(default=None, ge=MIN_TOYS, le=MAX_TOYS)
+    compare: bool = False
 
-    @field_validator("inputs")
+    @field_validator("inputs", "binning", "published")
     @classmethod
     def _resolve(cls, path: str | None, info: ValidationInfo) -> str | None:
-        return path and resolved(path, info, is_glob=False)
+        return path if not path or path in BUILT_BINNINGS else resolved(path, info, is_glob=False)
+
+    @model_validator(mode="after")
+    def _published_bins(self) -> Self:
+        if self.published and self.binning in (None, *BUILT_BINNINGS):
+            raise InputError("Published c_i and s_i hold only in their own bins. Give that look-up table as `binning`.")
+        return self
+
+
+class Sideband(Table):
+    """The rows that are pure background, and how many background events pass the sample's cut for each of them."""
+
+    cut: str
+    scale: float = Field(gt=0, allow_inf_nan=False)
+
+    @field_validator("cut")
+    @classmethod
+    def _parses(cls, text: str) -> str:
+        return Expression(text).text
+
+
+class CharmTable(DalitzTable, DetectorKeys):
+    """A sample of single D decays, with what the detector did to it."""
+
+    sideband: Sideband | None = None
+
+    @model_validator(mode="after")
+    def _signal_region(self) -> Self:
+        if self.sideband and not self.cut:
+            raise InputError("With a `sideband`, `cut` must select the signal region.")
+        return self
+
+
+class CPTable(CharmTable):
+    """A sample of CP tags. A tag that is not a pure CP state gives its CP-even fraction F₊."""
+
+    tag_cp_even_fraction: float | None = Field(default=None, ge=0, le=1)
+
+
+class BTable(CharmTable):
+    """One category of B decays."""
+
+    mass: str | None = None
+    mass_range: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _one_subtraction(self) -> Self:
+        if self.mass and self.sideband:
+            raise InputError("Give `mass` for sWeights or a `sideband`, and not both.")
+        if self.mass_range and not (self.mass and 4 < self.mass_range[0] < self.mass_range[1] < 8):
+            raise InputError("mass_range needs `mass`, and runs from a lower to a higher value in GeV.")
+        return self
 
 
 class GammaConfig(Table):
-    """One table for each sample, and the settings."""
+    """One table, or a list of them, for each sample; and the settings."""
 
-    b: DalitzTable
-    flavor: DalitzTable | None = None
-    cp_even: DalitzTable | None = None
-    cp_odd: DalitzTable | None = None
+    b: OneOrMore[BTable] = Field(default_factory=list)
+    b_dpi: OneOrMore[BTable] = Field(default_factory=list)
+    flavor: CharmTable | None = None
+    cp_even: OneOrMore[CPTable] = Field(default_factory=list)
+    cp_odd: OneOrMore[CPTable] = Field(default_factory=list)
     double_tag: DoubleTagTable | None = None
     gamma: GammaSettings = GammaSettings()
     blind: str | None = Field(default=None, min_length=1, exclude=True)
 
     @model_validator(mode="after")
     def _signs(self) -> Self:
-        if not self.b.sign:
-            raise InputError('[b] needs `sign`, the branch with the B\'s charge or PDG code, such as sign = "Bu_ID".')
-        if any(table and table.sign for table in (self.cp_even, self.cp_odd)):
+        for name in ("b", "b_dpi"):
+            if not all(table.sign for table in getattr(self, name)):
+                raise InputError(
+                    f'[{name}] needs `sign`, the branch with the B\'s charge or PDG code, such as sign = "Bu_ID".'
+                )
+        if any(table.sign for table in (*self.cp_even, *self.cp_odd)):
             raise InputError("CP tags have no flavour. Remove `sign` from [cp_even] and [cp_odd].")
+        for name, tables in (("cp_even", self.cp_even), ("cp_odd", self.cp_odd)):
+            for fraction in (table.tag_cp_even_fraction for table in tables):
+                if fraction is not None and (fraction < 0.5) != (name == "cp_even"):
+                    raise InputError(
+                        f"A tag with the CP-even fraction {fraction:g} does not belong in [{name}]. The table is named "
+                        "for the D → KS π π, whose CP is opposite to its tag's."
+                    )
         return self
 
-    @property
-    def learns(self) -> bool:
-        """Whether the charm samples are read and trained on."""
-        return self.gamma.method != "amplitude" and not self.gamma.inputs
+    def missing_for(self, method: Method | None) -> list[str]:
+        """The tables that a method needs to work from the charm samples, and that are not there."""
+        if method == "amplitude" or (method in ("binned", None) and self.gamma.published):
+            return []
+        needed = (*CHARM_SAMPLES, *["double_tag"] * (method in SUMS_METHODS))
+        return [f"[{name}]" for name in needed if not getattr(self, name)]
 
-    def with_settings(self, inputs: FilePath | None = None, **settings: Any) -> GammaConfig:
+    def with_settings(
+        self, inputs: FilePath | None = None, binning: FilePath | None = None, **settings: Any
+    ) -> GammaConfig:
         """A copy in which the settings that are not None replace those of `[gamma]`, checked for a run."""
         given = {name: value for name, value in settings.items() if value is not None}
-        if inputs is not None:
-            given["inputs"] = os.path.abspath(inputs)
-        merged = GammaSettings.from_dict(self.gamma.model_dump() | given, source="the options")
+        given |= {
+            name: os.fspath(path) for name, path in (("inputs", inputs), ("binning", binning)) if path is not None
+        }
+        merged = GammaSettings.from_dict(self.gamma.model_dump() | given, os.getcwd(), "the options")
         config = self.model_copy(update={"gamma": merged})
-        missing = [f"[{name}]" for name in CHARM_SAMPLES if getattr(self, name) is None]
-        if config.learns and missing:
+        if not merged.inputs and (missing := config.missing_for(merged.method)):
             raise InputError(
                 f"The configuration has no {' or '.join(missing)} table to learn from. Add the samples, reuse saved "
                 "inputs with --inputs FILE, or fit with the Belle 2018 model by --method amplitude."

@@ -7,46 +7,48 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hepgamma.analysis.angles_result import AnglesResult
+from hepgamma.analysis.charm_result import describe_sums, fit_note
 from hepgamma.analysis.gamma_config import GammaConfig
-from hepgamma.analysis.result import Result
 from hepgamma.dalitz.amplitude import AmplitudeModel
+from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.interference import CharmInputs
-from hepgamma.dalitz.sample import DalitzSample
-from hepgamma.gamma.fit import NO_ANGLES, GammaFit
+from hepgamma.dalitz.sample import DalitzSample, pooled
+from hepgamma.gamma.charm_sums import CharmSums
+from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.goodness import Goodness, goodness_of_fit
-from hepgamma.stats.estimate import Estimate
+from hepgamma.gamma.mass_fit import MassFit
+from hepgamma.gamma.rates import POLAR
+from hepgamma.stats.estimate import table_rows
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
 
 SAVED_INPUTS = "charm-inputs.npz"
-_POOR_FIT, _MAX_TENSION = 1e-4, 4.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GammaResult(Result):
+class GammaResult(AnglesResult):
     """The `fit`, with the `inputs`, `samples` and `config` that led to it."""
 
-    _fit: GammaFit
-    inputs: CharmInputs
+    inputs: CharmInputs | CharmSums
     samples: Mapping[str, DalitzSample]
     model: AmplitudeModel
     config: GammaConfig
-    remarks: Sequence[str] = ()
+    remarks: Sequence[str]
+    mass_fits: Mapping[str, MassFit]
+    efficiencies: Mapping[str, Efficiency]
+    _others: Mapping[str, GammaFit | str]
 
     PLOTS = "gamma-plots"
     OPTIONAL_PLOTS = frozenset(
-        {"contours", "charm-dalitz", "charm-projections", "flow", "slices", "cosine", "training"}
+        {"contours", "confidence", "regions", "comparison", "mass", "efficiency", "b-projections", "weights", "phase"}
+        | {"charm-dalitz", "charm-projections", "flow", "slices", "interference", "cosine", "training"}
     )
 
     @property
-    def fit(self) -> GammaFit | Estimate:
-        """The values and errors. When blind, only those of r_B, δ_B and the hidden γ."""
-        return self._fit.blinded(self.config.blind) if self.config.blind else self._fit
-
-    @property
     def method(self) -> str:
-        """Where K, C and S came from."""
+        """Where the knowledge of the D decay came from."""
         return str(self.inputs.provenance.get("method", "amplitude"))
 
     @property
@@ -56,32 +58,25 @@ class GammaResult(Result):
 
     @cached_property
     def goodness(self) -> Goodness:
-        """How well the fit describes the B sample."""
-        return goodness_of_fit(self.samples["b"], self.inputs, self._fit.cartesian.values)
+        """How well the fit describes the B sample or, for the model-independent methods, all sums."""
+        if isinstance(self.inputs, CharmSums):
+            assert self._fit.goodness
+            return self._fit.goodness
+        return goodness_of_fit(self._dk, self.inputs, self._fit.cartesian.values)
 
     @property
     def notes(self) -> list[str]:
-        """The method, the goodness of fit and the limits."""
-        notes, learning = list(self.remarks), self.inputs.provenance
-        chi2, freedom, p_value = self.goodness
-        test = f"χ² = {chi2:.0f} for {freedom} degrees of freedom (p = {p_value:.2g})"
-        if p_value < _POOR_FIT:
-            notes.append(
-                f"DO NOT QUOTE: the fit does not describe the B sample, with {test}. Its efficiency, its background "
-                "or the D amplitude differs from what was assumed, and that can move γ by more than its error."
-            )
-        else:
-            notes.append(f"The fit describes the B sample with {test}.")
-        if self._fit.polar is None:
-            notes.append(NO_ANGLES)
-        elif self._fit.radius_tension > _MAX_TENSION:
-            notes.append(
-                f"DO NOT QUOTE: B+ and B− differ in r_B by {self._fit.radius_tension:.1f} errors, and γ assumes one "
-                "value. Look for a background or an efficiency that depends on the charge."
-            )
-        if self.config.blind:
-            notes.append("BLIND: γ is moved by a hidden angle, and x± and y± are left out.")
-        if self.inputs.is_learned:
+        """The goodness of fit, the intervals, the method and the limits."""
+        is_sums, learning = isinstance(self.inputs, CharmSums), self.inputs.provenance
+        suspect = "An efficiency or a background" if is_sums else "Its efficiency, its background or the D amplitude"
+        notes = [
+            *self.remarks,
+            fit_note(self.goodness, "the samples' sums" if is_sums else "the B sample", suspect),
+            *self._angle_notes(),
+        ]
+        if isinstance(self.inputs, CharmSums):
+            notes += describe_sums(self.inputs)
+        elif self.inputs.is_learned:
             notes.append(
                 f"K, C and S were learned by the {self.method} method, with the sign of S from the "
                 f"{learning['amplitude']}. The error adds in quadrature the B statistics, the charm statistics from "
@@ -89,31 +84,82 @@ class GammaResult(Result):
             )
         else:
             notes.append(f"K, C and S are those of the {self.model.name}, whose own uncertainty is not in the error.")
-        if self.config.double_tag:
-            notes.append("This method does not use the double tags.")
-        return [*notes, "The fit models no efficiency, background or resolution, beyond any event weights."]
+        if unused := [name for name in ("double_tag", "b_dpi") if getattr(self.config, name) and not is_sums]:
+            notes.append(f"This method does not use {' or '.join(f'[{name}]' for name in unused)}.")
+        for name, fit in self.mass_fits.items():
+            yields = ", ".join(f"{count:,.0f} {species}" for species, count in fit.yields.items())
+            notes.append(
+                f"The mass fit of [{name}] has {yields} (p = {fit.goodness.p_value:.2g}), and gives its sWeights."
+            )
+        corrected = ", ".join(f"[{name}]" for name in self.efficiencies)
+        notes.append(
+            f"An efficiency is corrected for in {corrected or 'no sample'}, beyond any event weights. "
+            "The Dalitz resolution is not modelled."
+        )
+        return notes + [
+            f"The {name} method gave no result. {why}" for name, why in self._others.items() if isinstance(why, str)
+        ]
 
-    def estimates(self) -> dict[str, Estimate]:
-        """The polar and the Cartesian fit."""
-        fit = self.fit
-        if isinstance(fit, Estimate):
-            return {"polar": fit}
-        return ({"polar": fit.polar} if fit.polar else {}) | {"cartesian": fit.cartesian}
+    def comparison(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """With `compare`, the parameters from each method that gave a γ, blinded like the result's own."""
+        fits, phrase = {self.method: self._fit, **self._others} if self._others else {}, self.config.blind
+        return {
+            name: (fit.blinded(phrase) if phrase else fit).parameters()
+            for name, fit in fits.items()
+            if isinstance(fit, GammaFit) and fit.polar
+        }
 
     def rows(self) -> dict[str, dict[str, Any]]:
-        """The charm samples, as they were when the inputs were learned, and the B sample."""
-        return {**self.inputs.provenance.get("samples", {}), "b": self.samples["b"].summary()}
+        """The charm samples, as they were when the inputs were made, and the samples that were read."""
+        return {
+            **self.inputs.provenance.get("samples", {}),
+            **{name: sample.summary() for name, sample in self.samples.items()},
+        }
+
+    @property
+    def _settings(self) -> tuple[int | None, int, str | None]:
+        return self.config.gamma.toys, self.config.gamma.seed, self.config.blind
+
+    @cached_property
+    def _dk(self) -> DalitzSample:
+        return pooled([sample for name, sample in self.samples.items() if name.rstrip("_0123456789") == "b"])
+
+    def _tables(self) -> dict[str, list[list[str]]]:
+        rows = [
+            [
+                method,
+                *(
+                    f"{value} ± {error}"
+                    for _, value, error, *_ in table_rows({name: found[name] for name in POLAR})[1:]
+                ),
+            ]
+            for method, found in self.comparison().items()
+        ]
+        return {"Methods": [["Method", *POLAR], *rows]} if rows else {}
 
     def _details(self) -> dict[str, Any]:
         return {
             "method": self.method,
             "blind": bool(self.config.blind),
+            "intervals": self.intervals(),
             "goodness_of_fit": self.goodness._asdict(),
+            "comparison": self.comparison() or None,
+            "mass_fits": {
+                name: {"yields": fit.yields, "shapes": fit.shapes._asdict(), **fit.goodness._asdict()}
+                for name, fit in self.mass_fits.items()
+            },
             "learning": {key: value for key, value in self.inputs.provenance.items() if key != "samples"} or None,
             "configuration": self.config.model_dump(exclude_none=True),
         }
 
     def _plots(self) -> list[Plot]:
+        from hepgamma.report.angle_plots import angle_plots, comparison_plots
+        from hepgamma.report.detector_plots import detector_plots
         from hepgamma.report.gamma_plots import gamma_plots
 
-        return gamma_plots(self._fit, self.inputs, self.samples, self.model, bool(self.config.blind))
+        return [
+            *([] if self.config.blind else angle_plots(self._fit, self._scans)),
+            *comparison_plots(self.comparison()),
+            *detector_plots(self.mass_fits, self.efficiencies, self.model.phase_space),
+            *gamma_plots(self._fit, self.inputs, self._dk, self.samples, self.model),
+        ]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.io.writing import atomic_path, prepare_folder, write_text
-from hepgamma.stats.estimate import Estimate, format_table, table_rows
+from hepgamma.stats.estimate import Estimate, aligned, format_table, table_rows
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
@@ -61,6 +61,10 @@ class Result(ABC):
     def _plots(self) -> list[Plot]:
         """The figures."""
 
+    def _tables(self) -> dict[str, list[list[str]]]:
+        """Further tables, each with a first row of headings."""
+        return {}
+
     def parameters(self) -> dict[str, dict[str, Any]]:
         """Every parameter's value, error, unit and error breakdown, with angles in degrees."""
         return {name: entry for estimate in self.estimates().values() for name, entry in estimate.parameters().items()}
@@ -94,7 +98,8 @@ class Result(ABC):
         # A plot of an earlier run must not pass for one of this run, least of all a blind one.
         for name in self.OPTIONAL_PLOTS - {plot.name for plot in plots}:
             (folder / self.PLOTS / f"{name}.png").unlink(missing_ok=True)
-        tables = {"Result": table_rows(self.parameters()), "Samples": _sample_rows(self.rows())}
+        tables = {"Result": table_rows(self.parameters()), **self._tables()}
+        tables |= {"Samples": _sample_rows(self.rows())} if self.rows() else {}
         write_text(folder / REPORT, render_page(self.title, self.notes, tables, plots, {RESULT: text}), overwrite)
         write_text(folder / RESULT, text + "\n", overwrite)
         progress("Writing the report", 1)
@@ -104,7 +109,8 @@ class Result(ABC):
             f"{name}: {used} of {read} rows used; dropped: {dropped}; adjusted: {adjusted}"
             for name, _, read, used, dropped, adjusted in _sample_rows(self.rows())[1:]
         ]
-        return "\n".join([*samples, "", format_table(self.parameters()), "", *self.notes])
+        tables = [format_table(self.parameters()), *map(aligned, self._tables().values())]
+        return "\n\n".join(filter(None, ["\n".join(samples), *tables, "\n".join(self.notes)]))
 
 
 def _sample_rows(samples: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from hepgamma.dalitz.belle2018 import Belle2018
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import InputError
+from hepgamma.gamma.mass_fit import Decay
 from hepgamma.io.writing import prepare_folder, write_text, write_tree
+from hepgamma.simulate.candidates import MAX_BACKGROUND, b_candidates, detected, phase_space_decays, sloped_efficiency
 from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, b_decays, cp_tags, double_tags, flavor_tags
 
 CONFIG = "gamma.toml"
@@ -23,7 +26,8 @@ MAX_EVENTS = 100_000_000
 CHUNK = 1_000_000
 _TREE = "DecayTree"
 _PARTICLES = {"ks": "KS0", "pi_plus": "piplus", "pi_minus": "piminus"}
-_SIGNS = {"flavor": ("D0_ID", 421), "b": ("Bu_ID", 521)}
+_SIGNS = {"flavor": ("D0_ID", 421), "b": ("Bu_ID", 521), "b_dpi": ("Bu_ID", 521)}
+_MASS, _FLAT_EVENTS = "Bu_M", 500_000
 
 
 def simulate_dalitz(
@@ -33,6 +37,9 @@ def simulate_dalitz(
     cp: int = 50_000,
     double_tag: int = 10_000,
     b: int = 10_000,
+    b_dpi: int = 0,
+    background: float = 0.0,
+    efficiency: bool = False,
     r_b: float = R_B,
     delta_b: float = DELTA_B,
     gamma: float = GAMMA,
@@ -46,34 +53,50 @@ def simulate_dalitz(
 
     `cp` counts the events of each CP sign, and `b` those of each charge; 0 leaves a sample out.
     Angles are in radians. The ntuples hold s₊ and s₋ in GeV² or, with `momenta`, four-momenta
-    in MeV as LHCb spells them.
+    in MeV as LHCb spells them. `background` is its share under the B mass peak. `efficiency` applies a
+    sloped one to every sample, and adds the flat simulation from which it is learned.
     """
     counts = {"flavor": flavor, "cp_even": cp, "cp_odd": cp, "double_tag": double_tag, "b": b}
+    counts |= {"b_dpi": b_dpi, "efficiency": _FLAT_EVENTS * efficiency}
     check_counts(counts, seed)
-    if not (0 <= r_b <= 1 and math.isfinite(delta_b + gamma)):
-        raise InputError("r_B must lie between 0 and 1, and the angles must be finite.")
+    if not (0 <= r_b <= 1 and 0 <= background <= MAX_BACKGROUND and math.isfinite(delta_b + gamma)):
+        raise InputError(f"r_B must be from 0 to 1, the background from 0 to {MAX_BACKGROUND}, and the angles finite.")
     folder = prepare_folder(out, [CONFIG, *(f"{name}.root" for name, count in counts.items() if count)], overwrite)
     model = amplitude or Belle2018()
-    generators: dict[str, Callable[[int, np.random.Generator], Any]] = {
-        "flavor": lambda count, rng: flavor_tags(model, count, rng),
-        "cp_even": lambda count, rng: cp_tags(model, +1, count, rng),
-        "cp_odd": lambda count, rng: cp_tags(model, -1, count, rng),
-        "double_tag": lambda count, rng: double_tags(model, count, rng),
-        "b": lambda count, rng: b_decays(model, count, r_b, delta_b, gamma, rng),
+    slope = sloped_efficiency() if efficiency else None
+    draws: dict[str, Callable[..., Any]] = {
+        "flavor": partial(flavor_tags, model),
+        "cp_even": partial(cp_tags, model, +1),
+        "cp_odd": partial(cp_tags, model, -1),
+        "double_tag": partial(double_tags, model),
+        "efficiency": partial(phase_space_decays, phase_space=model.phase_space),
     }
+
+    def generate(name: str, count: int, rng: np.random.Generator) -> Any:
+        if name in draws:
+            return detected(partial(draws[name], seed=rng), count, slope, rng)
+        if name == "b" and not (background or efficiency):
+            return b_decays(model, count, r_b, delta_b, gamma, rng)
+        decay: Decay = "dk" if name == "b" else "dpi"
+        return b_candidates(
+            model, count, r_b, delta_b, gamma, decay=decay, efficiency=slope, background=background, seed=rng
+        )
 
     def chunks(name: str, stream: int) -> Iterator[dict[str, Array]]:
         # The orientations have their own stream, so that both layouts hold the same events.
         rng, orientations = np.random.default_rng([seed, stream]).spawn(2)
         for start in range(0, counts[name], CHUNK):
             progress("Simulating", (sum(list(counts.values())[:stream]) + start) / sum(counts.values()))
-            events = generators[name](min(CHUNK, counts[name] - start), rng)
+            events = generate(name, min(CHUNK, counts[name] - start), rng)
             yield _branches(name, events, orientations if momenta else None)
 
     for stream, name in enumerate(counts):
         if counts[name]:
             write_tree(folder / f"{name}.root", _TREE, chunks(name, stream), overwrite)
     tables = {name: _table(name, momenta) for name, count in counts.items() if count}
+    simulated = {"efficiency": tables.pop("efficiency")} if efficiency else {}
+    for name, table in tables.items():
+        table |= simulated | ({"mass": _MASS} if background and name in ("b", "b_dpi") else {})
     write_text(folder / CONFIG, f"# {truth_remark(r_b, delta_b, gamma)}\n\n{tomli_w.dumps(tables)}", overwrite)
     progress("Simulating", 1)
     return folder / CONFIG
@@ -105,7 +128,7 @@ def _branches(name: str, events: Any, orientations: np.random.Generator | None) 
     if name in _SIGNS:
         branch, code = _SIGNS[name]
         branches[branch] = code * events.sign.astype(np.int32)
-    return branches
+    return branches if events.mass is None else branches | {_MASS: events.mass * (1000 if orientations else 1)}
 
 
 def _momenta(events: DalitzSample, rng: np.random.Generator) -> dict[str, Array]:

@@ -162,7 +162,7 @@ def _unused(name: str, taken: Mapping[str, Any]) -> str:
 def _contents(events: Events) -> Array:
     """1 for an event with a lepton, plus 2 for one with a kaon."""
     electron, muon, kaon = (
-        events.sum(events.tracks.get(name, 0 * events.owner) > 0.5) > 0 for name in ("electronID", "muonID", "kaonID")
+        events.sum(events.tracks.get(name, 0 * events.owner) > 0.8) > 0 for name in ("electronID", "muonID", "kaonID")
     )
     return ((electron | muon) + 2 * kaon).astype(np.int8)
 

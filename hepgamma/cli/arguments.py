@@ -77,12 +77,30 @@ def _add_measurements(commands: _Group) -> None:
     gamma.add_argument("config", metavar="CONFIG", help="a TOML file with one table per sample")
     gamma.add_argument(
         "--method",
-        choices=["amplitude", "h-network", "three-flow"],
-        help="where K, C and S come from (default: h-network)",
+        choices=["weighted", "fourier", "binned", "h-network", "three-flow", "amplitude"],
+        help="default: weighted if there are double tags, and otherwise h-network",
     )
-    gamma.add_argument("--preset", choices=["default", "paper"], help="the networks and their training")
-    gamma.add_argument("--replicas", type=int, metavar="N", help="bootstrap replicas for the error (default: 10)")
+    gamma.add_argument("--preset", choices=["default", "paper"], help="the h-network or three-flow networks")
+    gamma.add_argument("--replicas", type=int, metavar="N", help="their bootstrap replicas (default: 10)")
     gamma.add_argument("--inputs", metavar="FILE", help="reuse the charm-inputs.npz of an earlier run")
+    gamma.add_argument("--compare", action="store_true", help="also run every other method that the inputs allow")
+
+    charm = _command(commands, "charm", "measure the charm side alone, and save what `gamma --inputs` needs")
+    charm.add_argument("config", metavar="CONFIG", help="a TOML file with the charm samples")
+    charm.add_argument("--method", choices=["weighted", "fourier", "binned"], help="default: weighted")
+    for sub in (gamma, charm):
+        sub.add_argument(
+            "--binning", metavar="TABLE", help="for binned: optimal (the default), equal, or a look-up table"
+        )
+
+    combine = _command(commands, "combine", "γ, δ_B and r_B from one or more measurements of x± and y±")
+    combine.add_argument(
+        "measurements", nargs="+", metavar="FILE", help="a result.json, or published values as FILE:ENTRY"
+    )
+    for sub in (gamma, combine):
+        sub.add_argument(
+            "--toys", type=count, metavar="N", help="intervals from N toys at each point (Feldman–Cousins)"
+        )
 
     calibrate = _command(
         commands, "calibrate", "calibrate a flavour tagger and the Δt resolution on B0 → D(*)− π+", seeded=False
@@ -141,6 +159,9 @@ def _add_simulations(kinds: _Group) -> None:
     dalitz.add_argument("--cp", type=count, metavar="N", help="CP tags of each sign (default: 50,000)")
     dalitz.add_argument("--double-tag", type=count, metavar="N", help="double tags (default: 10,000)")
     dalitz.add_argument("--b", type=count, metavar="N", help="B decays of each charge (default: 10,000)")
+    dalitz.add_argument("--b-dpi", type=count, metavar="N", help="B → D π decays of each charge (default: 0)")
+    dalitz.add_argument("--background", type=float, metavar="X", help="its share under the B mass peak (default: 0)")
+    dalitz.add_argument("--efficiency", action="store_true", help="apply a sloped one, and write a sample to learn it")
     dalitz.add_argument("--r-b", type=float, metavar="X", help="the true r_B (default: 0.1)")
     dalitz.add_argument("--delta-b", type=degrees, metavar="DEG", help="the true δ_B (default: 130)")
     dalitz.add_argument("--gamma", type=degrees, metavar="DEG", help="the true γ (default: 70)")

@@ -16,6 +16,8 @@ from hepgamma.errors import FitError, InputError
 # By name, so that a command loads only what it needs.
 _CALLS = {
     "gamma": "measure_gamma",
+    "charm": "measure_charm",
+    "combine": "combine_results",
     "calibrate": "calibrate_tagger",
     "sin2phi1": "measure_sin2phi1",
     "simulate dalitz": "simulate_dalitz",

@@ -42,6 +42,10 @@ class AmplitudeModel(CharmInputs):
         values = in_blocks(lambda block: self._function(*np.ascontiguousarray(block.T)), pairs.reshape(-1, 2))
         return values.astype(complex, copy=False).reshape(pairs.shape[:-1])
 
+    def components(self, s_plus: Array, s_minus: Array) -> dict[str, Array]:
+        """The terms that add up to the amplitude, if they are known. A learned phase can then adjust each."""
+        return {}
+
     @cached_property
     def _grid_amplitude(self) -> Array:
         """A √J on the grid, so that its square is a density on the square plot."""

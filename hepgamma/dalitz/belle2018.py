@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from hepgamma._types import Array
@@ -9,6 +11,7 @@ from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.interference import SQUARE_GRID, grid_invariants
 from hepgamma.dalitz.k_matrix import s_wave
 from hepgamma.dalitz.lineshapes import Channel, Lass
+from hepgamma.errors import InputError, suggestion
 
 # name: (charge of the pair, spin, mass, width, coefficient)
 _RESONANCES = {
@@ -25,6 +28,7 @@ _RESONANCES = {
     "K*(1410)+": (+1, 1, 1.414, 0.232, -0.181330401 + 0.103990040j),
 }
 _K_PI_S_WAVES = {"K0*(1430)-": (-1, -0.386469885 + 2.330315088j), "K0*(1430)+": (+1, -0.101484806 + 0.032368303j)}
+_PI_PI_S_WAVE = "pipi S-wave"
 _LASS = Lass(
     mass=1.440549946,
     width=0.192611513,
@@ -39,12 +43,17 @@ _LASS = Lass(
 class Belle2018(AmplitudeModel):
     """Eleven resonances, a LASS Kπ S-wave of each charge and a K-matrix ππ S-wave.
 
+    `factors` multiplies some of its `components`, by name, to give another amplitude for toys.
+
     >>> complex(Belle2018().amplitude(1.5, 1.0).round(3))
     (-1.723+11.235j)
     """
 
-    def __init__(self) -> None:
-        super().__init__(self._coherent_sum, name="Belle 2018 model")
+    def __init__(self, factors: Mapping[str, complex] | None = None) -> None:
+        self._factors = dict(factors or {})
+        for name in self._factors.keys() - (known := [*_RESONANCES, *_K_PI_S_WAVES, _PI_PI_S_WAVE]):
+            raise InputError(f"The model has no component {name!r}. {suggestion(name, known)}")
+        super().__init__(self._coherent_sum, name="varied " * bool(factors) + "Belle 2018 model")
 
     def components(self, s_plus: Array, s_minus: Array) -> dict[str, Array]:
         """Each term of the amplitude, coefficient included, at one-dimensional arrays of points."""
@@ -61,7 +70,8 @@ class Belle2018(AmplitudeModel):
             for name, (charge, spin, mass, width, coefficient) in _RESONANCES.items()
         }
         terms |= {name: coefficient * _LASS(channels[charge]) for name, (charge, coefficient) in _K_PI_S_WAVES.items()}
-        return terms | {"pipi S-wave": s_wave(s_pair)}
+        terms[_PI_PI_S_WAVE] = s_wave(s_pair)
+        return terms | {name: factor * terms[name] for name, factor in self._factors.items()}
 
     def fit_fractions(self) -> dict[str, float]:
         """∫|term|² / ∫|A|² for each component. Interference keeps them from adding up to 1."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from hepgamma.errors import InputError
-from hepgamma.io.config import SampleTable, Table
+from hepgamma.io.config import SampleTable, Table, resolved
 
 
 class Particles(Table):
@@ -70,7 +70,38 @@ class DalitzTable(SampleTable):
         return self
 
 
-class DoubleTagTable(SampleTable):
+class EfficiencyTable(DalitzTable):
+    """The reconstructed events of a simulation that was flat in the Dalitz plot."""
+
+    degree: int = Field(default=4, ge=1, le=8)
+
+
+class EfficiencyMap(Table):
+    """A TH2 of the efficiency. Its name can be left out if the file has only one."""
+
+    file: str
+    histogram: str | None = None
+
+    @field_validator("file")
+    @classmethod
+    def _resolve(cls, path: str, info: ValidationInfo) -> str:
+        return resolved(path, info, is_glob=False)
+
+
+class DetectorKeys(Table):
+    """Where a sample's efficiency comes from."""
+
+    efficiency: EfficiencyTable | None = None
+    efficiency_map: EfficiencyMap | None = None
+
+    @model_validator(mode="after")
+    def _one_efficiency(self) -> Self:
+        if self.efficiency and self.efficiency_map:
+            raise InputError("Give `efficiency`, a simulated sample, or `efficiency_map`, a histogram, and not both.")
+        return self
+
+
+class DoubleTagTable(SampleTable, DetectorKeys):
     """A sample of ψ(3770) events in which both D mesons decay to KS π π."""
 
     columns: DoubleTagColumns

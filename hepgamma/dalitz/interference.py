@@ -41,8 +41,8 @@ def flavor_rate(terms: Terms) -> Tensor:
     return terms.K
 
 
-def cp_rate(terms: Terms, cp: int) -> Tensor:
-    """The rate of a D that is itself CP-even (+1) or CP-odd (−1). Its tag has the opposite CP."""
+def cp_rate(terms: Terms, cp: float) -> Tensor:
+    """The rate of a D that is itself CP-even (+1) or CP-odd (−1). A tag of CP-even fraction F₊ gives it 1 − 2F₊."""
     return terms.K + terms.K_bar + 2 * cp * terms.C
 
 

@@ -88,8 +88,13 @@ class ColumnLayout:
         else:
             # The sign is kept, so that a sentinel such as −1 stays outside the plot.
             plus, minus = (chunk[name] * np.abs(chunk[name]) for name in ("m_plus", "m_minus"))
-        scale = _scale_to_gev(np.sqrt(np.abs(plus[:1000]))) ** 2
-        return plus * scale, minus * scale
+        return squares_in_gev(plus, minus)
+
+
+def squares_in_gev(plus: Array, minus: Array) -> tuple[Array, Array]:
+    """Squared masses in GeV², from GeV² or MeV²."""
+    scale = _scale_to_gev(np.sqrt(np.abs(plus[:1000]))) ** 2
+    return plus * scale, minus * scale
 
 
 def pion_order(chunk: dict[str, Array], branches: dict[str, str], label: str) -> Array | None:

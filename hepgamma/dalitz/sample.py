@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
+from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import InputError
 from hepgamma.io.rows import RowCounts, as_columns, signs_of
 from hepgamma.stats.grid import in_blocks
-from hepgamma.stats.weights import checked_weights
+from hepgamma.stats.weights import checked_weights, in_likelihood_units
 
 # A D mass resolution of 10 MeV moves a point by about 0.03 GeV².
 MAX_OVERSHOOT = 0.15  # GeV²
 MAX_SHARE_OUTSIDE = 0.2
+_GEV_CEILING = 100
+_COLUMNS = ("s_plus", "s_minus", "sign", "weights", "mass")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,10 @@ class DalitzSample:
     phase_space: PhaseSpace = field(default_factory=PhaseSpace)
     rows: RowCounts = field(default_factory=RowCounts)
     source: str = "the arrays given"
+    efficiency: Efficiency | None = None
+    """The efficiency that the weights undo, if `corrected` made this sample."""
+    mass: Array | None = None
+    """The B candidates' masses in GeV, for `gamma.subtract_background`."""
 
     @classmethod
     def from_arrays(
@@ -44,9 +52,10 @@ class DalitzSample:
         sign: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         phase_space: PhaseSpace | None = None,
+        mass: ArrayLike | None = None,
     ) -> DalitzSample:
         """A sample from arrays in GeV². Unusable rows are dropped and counted in `rows`."""
-        columns = as_columns(s_plus=s_plus, s_minus=s_minus, sign=sign, weight=weights)
+        columns = as_columns(s_plus=s_plus, s_minus=s_minus, sign=sign, weight=weights, mass=mass)
         rows = RowCounts(read=len(columns["s_plus"]))
         return cls.from_columns(rows.keep_finite(columns), phase_space or PhaseSpace(), rows, cls.source)
 
@@ -67,7 +76,10 @@ class DalitzSample:
         sign = columns["sign"].astype(np.int8) if "sign" in columns else None
         weights = columns.get("weight")
         checked_weights(weights, len(columns["s_plus"]), source)
-        return cls(columns["s_plus"], columns["s_minus"], sign, weights, phase_space, rows, source)
+        mass = columns.get("mass")
+        if mass is not None and np.median(mass) > _GEV_CEILING:
+            mass = mass / 1000
+        return cls(columns["s_plus"], columns["s_minus"], sign, weights, phase_space, rows, source, mass=mass)
 
     def __len__(self) -> int:
         return len(self.s_plus)
@@ -90,10 +102,42 @@ class DalitzSample:
         """The events of one flavour or charge."""
         if self.sign is None:
             raise InputError(f"The events of {self.source} have no flavour or charge. Give them a `sign`.")
-        chosen = self.sign == sign
-        weights = None if self.weights is None else self.weights[chosen]
-        s_plus, s_minus = self.s_plus[chosen], self.s_minus[chosen]
-        return replace(self, s_plus=s_plus, s_minus=s_minus, sign=self.sign[chosen], weights=weights)
+        return self.take(self.sign == sign)
+
+    def take(self, rows: Array) -> DalitzSample:
+        """The events at these positions, or under this mask."""
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        return replace(self, **{name: values[rows] for name, values in columns.items() if values is not None})
+
+    def weighted(self, factors: ArrayLike) -> DalitzSample:
+        """The sample with its weights multiplied, as by sWeights."""
+        return replace(self, weights=self.event_weights * checked_weights(factors, len(self), self.source))
+
+    def corrected(self, efficiency: Efficiency) -> DalitzSample:
+        """The sample weighted by 1/ε, so that it follows the rate before the detector."""
+        if self.efficiency:
+            raise InputError(f"{self.source} is corrected for an efficiency already.")
+        return replace(self.weighted(efficiency.inverse_at(self)), efficiency=efficiency)
+
+    def subtracted(self, sideband: DalitzSample, scale: float) -> DalitzSample:
+        """The sample less its background, of which it holds `scale` events for each event of the sideband."""
+        if self.efficiency or sideband.efficiency or not scale > 0 or (self.sign is None) != (sideband.sign is None):
+            raise InputError(
+                "Subtract a sideband that is read like the sample, with a positive scale, before any efficiency."
+            )
+        joined = DalitzSample.join([self, replace(sideband, weights=-scale * sideband.event_weights)])
+        checked_weights(joined.weights, len(joined), self.source)
+        return joined
+
+    @classmethod
+    def join(cls, parts: Sequence[DalitzSample]) -> DalitzSample:
+        """The events of several samples. It keeps the first one's source, counts and efficiency."""
+        parts = [replace(part, weights=part.event_weights) for part in parts]
+        columns = {name: [getattr(part, name) for part in parts] for name in _COLUMNS}
+        joined: dict[str, Any] = {
+            name: None if any(one is None for one in each) else np.concatenate(each) for name, each in columns.items()
+        }
+        return replace(parts[0], **joined)
 
     def as_d0(self) -> DalitzSample:
         """Flavour tags as D0 decays: the anti-D0 are mirrored. Without a `sign`, all are D0 already."""
@@ -103,23 +147,71 @@ class DalitzSample:
         return replace(self, s_plus=s_plus, s_minus=s_minus, sign=None)
 
 
+class DoubleTags(NamedTuple):
+    """The two D → KS π π of ψ(3770) events, row for row, both by the pions' true charges. `signal` has the weights."""
+
+    signal: DalitzSample
+    tag: DalitzSample
+
+    @classmethod
+    def from_arrays(
+        cls,
+        s_plus: ArrayLike,
+        s_minus: ArrayLike,
+        tag_s_plus: ArrayLike,
+        tag_s_minus: ArrayLike,
+        weights: ArrayLike | None = None,
+        phase_space: PhaseSpace | None = None,
+    ) -> DoubleTags:
+        """From arrays in GeV². An event is dropped if either D is unusable."""
+        columns = as_columns(
+            s_plus=s_plus, s_minus=s_minus, tag_s_plus=tag_s_plus, tag_s_minus=tag_s_minus, weight=weights
+        )
+        rows = RowCounts(read=len(columns["s_plus"]))
+        return cls.from_columns(rows.keep_finite(columns), phase_space or PhaseSpace(), rows, DalitzSample.source)
+
+    @classmethod
+    def from_columns(
+        cls, columns: dict[str, Array], phase_space: PhaseSpace, rows: RowCounts, source: str
+    ) -> DoubleTags:
+        """From finite columns, whose earlier losses `rows` holds."""
+        for prefix in ("tag_", ""):
+            columns = _inside_boundary(columns, phase_space, rows, source, prefix)
+        signal = DalitzSample.from_columns(columns, phase_space, rows, source)
+        return cls(signal, replace(signal, s_plus=columns["tag_s_plus"], s_minus=columns["tag_s_minus"]))
+
+    def corrected(self, efficiency: Efficiency) -> DoubleTags:
+        """The events weighted by 1/(ε₁ ε₂)."""
+        return DoubleTags(self.signal.corrected(efficiency).weighted(efficiency.inverse_at(self.tag)), self.tag)
+
+
+def pooled(samples: Sequence[DalitzSample]) -> DalitzSample:
+    """Samples of one decay as one, each weighted by its worth."""
+    if len(samples) == 1:
+        return samples[0]
+    return DalitzSample.join([replace(one, weights=in_likelihood_units(one.event_weights)) for one in samples])
+
+
 def swap_where(mask: Array, first: Array, second: Array) -> tuple[Array, Array]:
     """The two arrays, exchanged in the rows of the mask."""
     return np.where(mask, second, first), np.where(mask, first, second)
 
 
-def _inside_boundary(columns: dict[str, Array], space: PhaseSpace, rows: RowCounts, source: str) -> dict[str, Array]:
-    pairs = np.stack([columns["s_plus"], columns["s_minus"]])
+def _inside_boundary(
+    columns: dict[str, Array], space: PhaseSpace, rows: RowCounts, source: str, prefix: str = ""
+) -> dict[str, Array]:
+    names = f"{prefix}s_plus", f"{prefix}s_minus"
+    pairs = np.stack([columns[name] for name in names])
     outside = np.flatnonzero(~in_blocks(lambda block: space.contains(*block.T), pairs.T))
     # A handful of strays in a tiny sample prove nothing.
     if len(outside) > MAX_SHARE_OUTSIDE * pairs.shape[1] + 3:
         raise InputError(
             f"{len(outside) / pairs.shape[1]:.0%} of the events in {source} lie outside the Dalitz plot, so they are "
-            "not D → KS π π. Check that s_plus and s_minus are m²(KS π+) and m²(KS π−), and cut on the D mass."
+            f"not D → KS π π. Check that {names[0]} and {names[1]} are m²(KS π+) and m²(KS π−), and cut on the D mass."
         )
     pairs[0, outside], pairs[1, outside], overshoot = space.reflect_inside(*pairs[:, outside])
     near = np.ones(pairs.shape[1], dtype=bool)
     near[outside] = overshoot <= MAX_OVERSHOOT
     rows.note(near[outside], "reflected at the kinematic boundary")
-    columns = columns | {"s_plus": pairs[0], "s_minus": pairs[1]}
+    columns = columns | dict(zip(names, pairs, strict=True))
     return rows.keep(columns, near, f"over {MAX_OVERSHOOT} GeV² outside the kinematic boundary")

@@ -2,24 +2,76 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs
-from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.dalitz.sample import DalitzSample, DoubleTags
 from hepgamma.errors import InputError
 from hepgamma.gamma.rates import CHARGE_NAMES, CHARGES
 from hepgamma.stats.weights import effective_size
 
 MIN_CHARM_EVENTS = 1000
-MIN_B_EVENTS = 50
+MIN_B_EVENTS, MIN_SUMMED_B_EVENTS = 50, 200
+MIN_DOUBLE_TAGS, MIN_TAG_EVENTS = 1000, 200
 _SIGNIFICANCE = 5.0
 _EVENTS_TO_JUDGE = 100_000
 # A D0 has 0.76 of its decays on its favoured side. Background or a few wrong tags take off a little.
 _MIN_SHARE_OF_ASYMMETRY = 0.4
 
 
-def check_b_sample(sample: DalitzSample, model: CharmInputs) -> None:
+class CPTag(NamedTuple):
+    """Decays that were tagged by a state of this CP-even fraction F₊: 1 for K+ K−, and 0 for KS π0."""
+
+    sample: DalitzSample
+    tag_cp_even_fraction: float
+
+    @property
+    def content(self) -> float:
+        """The CP of the D → KS π π itself, from −1 to +1."""
+        return 1 - 2 * self.tag_cp_even_fraction
+
+
+def check_threshold_samples(
+    flavor: DalitzSample, cp_tags: Sequence[CPTag], double_tags: DoubleTags, model: CharmInputs
+) -> None:
+    """`check_charm_samples` for any number of CP tags, and the same for the double tags."""
+    sides = [[tag.sample for tag in cp_tags if (tag.content > 0) == is_even] for is_even in (True, False)]
+    if not (all(sides) and all(0 <= tag.tag_cp_even_fraction <= 1 for tag in cp_tags)):
+        raise InputError("Give CP tags of both kinds, with CP-even fractions from 0 to below ½ and from ½ to 1.")
+    for tag in cp_tags:
+        _check_size(tag.sample, "CP tags", MIN_TAG_EVENTS)
+    check_charm_samples(flavor, DalitzSample.join(sides[0]), DalitzSample.join(sides[1]), model)
+    signal, tag_side = double_tags
+    if len(signal) != len(tag_side):
+        raise InputError(
+            f"The two sides of the double tags have {len(signal):,} and {len(tag_side):,} rows, and must match."
+        )
+    _check_size(signal, "double tags", MIN_DOUBLE_TAGS)
+    favored = []
+    for side in double_tags:
+        _check_masses(side, model)
+        _check_fills_plot(side)
+        points, weights = _thinned(replace(side, weights=signal.weights))
+        favored.append(np.sign(model.table.K - model.table.K_bar)[SQUARE_GRID.cell_of(points)])
+    # One is a D0 when the other is an anti-D0, so they favour opposite sides.
+    if _mean(favored[0] * favored[1], weights)[0] > 0:
+        raise InputError(
+            f"The two D mesons in {signal.source} favour the same side of the Dalitz plot, and must favour opposite "
+            "ones. Give s_plus and tag_s_plus both as m²(KS π+), by the pion's true charge."
+        )
+
+
+def check_summed_b_sample(sample: DalitzSample, model: CharmInputs) -> None:
+    """`check_b_sample` for the model-independent methods, whose sums must be Gaussian."""
+    check_b_sample(sample, model, MIN_SUMMED_B_EVENTS)
+
+
+def check_b_sample(sample: DalitzSample, model: CharmInputs, minimum: int = MIN_B_EVENTS) -> None:
     """Refuse a B sample that lacks a charge, or whose B− do not look like D0 and whose B+ like anti-D0."""
     _check_masses(sample, model)
     for charge in CHARGES:
@@ -29,7 +81,7 @@ def check_b_sample(sample: DalitzSample, model: CharmInputs) -> None:
                 f"{sample.source} has no {CHARGE_NAMES[charge]} events, and γ needs both charges. Check the cut, "
                 "and that `sign` is the B's charge or PDG code."
             )
-        _check_size(part, f"{CHARGE_NAMES[charge]} events", MIN_B_EVENTS)
+        _check_size(part, f"{CHARGE_NAMES[charge]} events", minimum)
     _check_fills_plot(sample)
     _check_orientation(
         {CHARGE_NAMES[q]: (sample.of_sign(q), q, -q) for q in CHARGES}, model, "the B's own charge or code"

@@ -12,7 +12,11 @@ from hepgamma.io.config import Table
 from hepgamma.stats.covariance import MIN_REPLICAS
 
 LearnedMethod = Literal["h-network", "three-flow"]
+SumsMethod = Literal["weighted", "fourier", "binned"]
+LEARNED_KIND, SUMS_KIND = "charm inputs", "charm sums"
+"""What their saved files are called."""
 MAX_REPLICAS = 1000
+MIN_TOYS, MAX_TOYS = 100, 100_000
 
 
 class Learning(Table):

@@ -10,20 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
+from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs
-from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.dalitz.sample import DalitzSample, pooled
 from hepgamma.errors import FitError, InputError, suggestion
 from hepgamma.gamma.bias import expected_shift
 from hepgamma.gamma.checks import check_b_sample
+from hepgamma.gamma.goodness import Goodness
+from hepgamma.gamma.intervals import Profile
 from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, polar_point
-from hepgamma.gamma.rates import CHARGES, canonical, nearest_equivalent
+from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, nearest_equivalent
 from hepgamma.stats.blinding import blinded
-from hepgamma.stats.covariance import replica_covariance
+from hepgamma.stats.covariance import replica_covariance, sandwich
 from hepgamma.stats.estimate import Estimate, format_table
 from hepgamma.stats.newton import lowest_minimum, minimize
 
-CARTESIAN = ("x_plus", "y_plus", "x_minus", "y_minus")
-POLAR = ("r_B", "delta_B", "gamma")
 # Closer to zero than this many errors, r_B leaves the angles too far from Gaussian for an error bar to cover.
 MIN_SIGNIFICANCE = 3.0
 _WIDENING = 3.3
@@ -37,11 +38,29 @@ NO_ANGLES = (
 class GammaFit:
     """(x±, y±), and (r_B, δ_B, γ) from a fit of their own. Angles are in radians, with γ in [0, π).
 
-    `polar` is None if r_B is within three errors of zero.
+    `polar` is None if r_B is within three errors of zero. `cartesian` also has (x_ξ, y_ξ) if B → D π was fitted.
     """
 
     cartesian: Estimate
     polar: Estimate | None
+    goodness: Goodness | None = None
+    """The χ² of a fit that is one."""
+
+    @classmethod
+    def from_cartesian(cls, cartesian: Estimate, goodness: Goodness | None = None) -> GammaFit:
+        """Add the (r_B, δ_B, γ) that fit Gaussian (x±, y±) best."""
+        xy = cartesian.only(CARTESIAN)
+        best = Profile(xy).best
+        jacobian = polar_map(best)[1]
+        weighted = np.linalg.solve(xy.covariance, jacobian)
+        response = np.linalg.solve(jacobian.T @ weighted, weighted.T)
+        sources = {name: response @ part @ response.T for name, part in xy.sources.items()}
+        return _widened(cls(cartesian, _if_significant(Estimate(POLAR, best, sources, frozenset(POLAR[1:]))), goodness))
+
+    @property
+    def profile(self) -> Profile:
+        """For intervals, 1 − CL curves and contours."""
+        return Profile(self.cartesian)
 
     def blinded(self, phrase: str) -> Estimate:
         """(r_B, δ_B, γ) with γ moved by a hidden angle. x± and y± would give it away, and are left behind."""
@@ -55,17 +74,18 @@ class GammaFit:
     @property
     def radius_tension(self) -> float:
         """By how many errors the two charges differ in r_B, which the fit of γ takes to be equal."""
-        points = self.cartesian.values.reshape(2, 2)
+        xy = self.cartesian.only(CARTESIAN)
+        points = xy.values.reshape(2, 2)
         radii = np.linalg.norm(points, axis=1)
         slopes = (points / radii[:, None] * [[1], [-1]]).ravel()
-        return float(abs(radii[0] - radii[1]) / np.sqrt(slopes @ self.cartesian.covariance @ slopes))
+        return float(abs(radii[0] - radii[1]) / np.sqrt(slopes @ xy.covariance @ slopes))
 
     def value(self, name: str) -> float:
         """The value of r_B, delta_B, gamma, x_plus, y_plus, x_minus or y_minus."""
         return self._holding(name).value(name)
 
     def error(self, name: str, source: str | None = None) -> float:
-        """The whole error, or its part from "b_statistics", "charm_statistics" or "learning_bias"."""
+        """The whole error, or its part from "b_statistics", "charm_statistics", "efficiency" or "learning_bias"."""
         return self._holding(name).error(name, source)
 
     def parameters(self) -> dict[str, dict[str, Any]]:
@@ -74,7 +94,7 @@ class GammaFit:
         return polar | self.cartesian.parameters()
 
     def _holding(self, name: str) -> Estimate:
-        if name in CARTESIAN:
+        if name in self.cartesian.names:
             return self.cartesian
         if name not in POLAR:
             raise InputError(f"There is no parameter {name!r}. {suggestion(name, POLAR + CARTESIAN)}")
@@ -86,16 +106,21 @@ class GammaFit:
         return format_table(self.parameters()) + ("" if self.polar else f"\n{NO_ANGLES}")
 
 
-def fit_gamma(sample: DalitzSample, inputs: CharmInputs) -> GammaFit:
+def fit_gamma(sample: DalitzSample | Sequence[DalitzSample], inputs: CharmInputs) -> GammaFit:
     """Fit a sample of B+ and B− by unbinned maximum likelihood, with each charge normalised on its own.
 
     It needs no start: a scan finds the global minimum. With learned inputs the fit is repeated on
-    each replica, and the error includes their spread and the networks' bias.
+    each replica, and the error includes their spread and the networks' bias. Several samples
+    are pooled, so each must be corrected for its own efficiency.
     """
     _require_replicas(inputs)
-    check_b_sample(sample, inputs)
-    events = [(part.points(), part.event_weights) for part in map(sample.of_sign, CHARGES)]
-    fit = fit_likelihood(b_likelihood(events, inputs))
+    samples = [sample] if isinstance(sample, DalitzSample) else sample
+    for one in samples:
+        check_b_sample(one, inputs)
+    by_charge = [[one.of_sign(charge) for one in samples] for charge in CHARGES]
+    events = [(part.points(), part.event_weights) for part in map(pooled, by_charge)]
+    likelihood = b_likelihood(events, inputs)
+    fit = _with_efficiency_errors(fit_likelihood(likelihood), likelihood, by_charge)
     if not inputs.is_learned:
         return _widened(fit)
 
@@ -159,6 +184,34 @@ def fit_likelihood(likelihood: BLikelihood) -> GammaFit:
         raise FitError(f"{error} The B sample is too small, or its weights are too uneven, to fix x± and y±.") from None
     covariance = likelihood.covariance(likelihood.polar(values))
     polar = Estimate(POLAR, values, {"b_statistics": covariance}, angles=frozenset(POLAR[1:]))
+    return GammaFit(cartesian, _if_significant(polar))
+
+
+def _with_efficiency_errors(
+    fit: GammaFit, likelihood: BLikelihood, by_charge: Sequence[Sequence[DalitzSample]]
+) -> GammaFit:
+    """Add how the minimum moves, to first order, with each parameter of each learned efficiency."""
+    gradients: dict[Efficiency, Array] = {}
+    for index, (part, samples) in enumerate(zip(likelihood.charges, by_charge, strict=True)):
+        scores = part.scores(fit.cartesian.values[2 * index : 2 * index + 2]) * part.weights
+        for sample, own in zip(samples, np.split(scores, np.cumsum([*map(len, samples)]), axis=1), strict=False):
+            if sample.efficiency and sample.efficiency.errors:
+                changes = sample.efficiency.errors(sample.s_plus, sample.s_minus)
+                changes -= np.average(changes, axis=1, weights=sample.weights)[:, None]
+                gradients.setdefault(sample.efficiency, np.zeros((4, len(changes))))[2 * index : 2 * index + 2] += (
+                    own @ changes.T
+                )
+    if not gradients:
+        return fit
+    stacked = np.hstack(list(gradients.values()))
+    hessian = likelihood.cartesian(fit.cartesian.values).hessian
+    cartesian = fit.cartesian.with_source("efficiency", sandwich(hessian, stacked @ stacked.T))
+    if fit.polar is None:
+        return GammaFit(cartesian, None)
+    stacked = polar_map(fit.polar.values)[1].T @ stacked
+    polar = fit.polar.with_source(
+        "efficiency", sandwich(likelihood.polar(fit.polar.values).hessian, stacked @ stacked.T)
+    )
     return GammaFit(cartesian, _if_significant(polar))
 
 

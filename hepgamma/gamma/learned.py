@@ -11,11 +11,10 @@ from hepgamma._types import Array, FilePath
 from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs
 from hepgamma.dalitz.phase_space import PhaseSpace, mirror
 from hepgamma.flows.flow import SplineFlow
+from hepgamma.gamma.config import LEARNED_KIND
 from hepgamma.gamma.h_network import HNetwork
 from hepgamma.gamma.three_flow import ThreeFlow
 from hepgamma.io.archive import State, load_archive, save_archive
-
-_KIND = "charm inputs"
 
 
 @dataclass(eq=False, repr=False)
@@ -60,15 +59,16 @@ class LearnedInputs(CharmInputs):
             "bias": self.bias,
             "provenance": self.provenance,
         }
-        save_archive(path, _KIND, state, overwrite)
+        save_archive(path, LEARNED_KIND, state, overwrite)
 
     @classmethod
     def load(cls, path: FilePath) -> LearnedInputs:
         """Read inputs that `save` wrote."""
-        return load_archive(path, _KIND, cls._from_state)
+        return load_archive(path, LEARNED_KIND, cls.from_state)
 
     @classmethod
-    def _from_state(cls, state: State) -> LearnedInputs:
+    def from_state(cls, state: State) -> LearnedInputs:
+        """From the contents of a saved file."""
         space, parts = PhaseSpace(**state["phase_space"]), []
         for networks in state["networks"]:
             flavor = SplineFlow.from_state(networks["flavor"])

@@ -18,6 +18,7 @@ from hepgamma.gamma.checks import check_charm_samples
 from hepgamma.gamma.config import LearnedMethod, Learning
 from hepgamma.gamma.learned import LearnedInputs
 from hepgamma.gamma.trainer import Trainer
+from hepgamma.stats.grid import in_blocks
 from hepgamma.stats.weights import effective_size
 
 _RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
@@ -61,7 +62,10 @@ def learn_charm_inputs(
     for index in range(replicas):
         rng = np.random.default_rng([seed, _REPLICA, index])
         # As weights, an event's copies stay together, and so cannot reach both training and validation.
-        resampled = [(points, weights * rng.poisson(size=len(weights))) for points, weights in samples]
+        resampled = [
+            (points, weights * rng.poisson(size=len(weights)) * _efficiency_variation(sample, rng))
+            for (points, weights), sample in zip(samples, (flavor, cp_even, cp_odd), strict=True)
+        ]
         bootstrapped.append(trainer.train(resampled, rng, stepping("Bootstrap replicas", index, replicas)))
         del resampled
     del samples
@@ -84,3 +88,12 @@ def learn_charm_inputs(
         "samples": {name: sample.summary() for name, sample in read.items()},
     }
     return replace(nominal, replicas=bootstrapped, bias=np.mean(maps, axis=0) if maps else None, provenance=provenance)
+
+
+def _efficiency_variation(sample: DalitzSample, rng: np.random.Generator) -> Array | float:
+    """Factors on the weights, as from another simulation of the sample's efficiency."""
+    errors = sample.efficiency and sample.efficiency.errors
+    if not errors:
+        return 1.0
+    pulls = rng.normal(size=len(errors(sample.s_plus[:1], sample.s_minus[:1])))
+    return in_blocks(lambda block: np.exp(pulls @ errors(*block.T)), np.column_stack([sample.s_plus, sample.s_minus]))

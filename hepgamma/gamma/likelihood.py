@@ -11,6 +11,7 @@ from hepgamma.dalitz.interference import Terms
 from hepgamma.gamma.rates import CHARGES, b_basis, combine, to_cartesian
 from hepgamma.stats.covariance import sandwich
 from hepgamma.stats.newton import Expansion, lowest_minimum
+from hepgamma.stats.weights import in_likelihood_units
 
 _SCAN_RADII = np.array([0.02, 0.05, 0.08, 0.11, 0.15, 0.2, 0.27, 0.36, 0.5, 0.7, 1.0])
 _SCAN_PHASES = np.linspace(0, 2 * np.pi, 18, endpoint=False)
@@ -36,7 +37,7 @@ class ChargeLikelihood:
 
         The weights are scaled by Σw/Σw², so that the value is in units of likelihood whatever their size.
         """
-        scaled = weights * (weights.sum() / np.square(weights).sum())
+        scaled = in_likelihood_units(weights)
         return cls(np.array(b_basis(terms, charge)), np.array(b_basis(integrals, charge)), scaled)
 
     def softened(self, events: Terms, nodes: Terms, charge: int) -> ChargeLikelihood:

@@ -15,6 +15,7 @@ import numpy as np
 from hepgamma._types import Array, Tensor
 from hepgamma.dalitz.interference import Terms
 
+CARTESIAN, POLAR, XI = ("x_plus", "y_plus", "x_minus", "y_minus"), ("r_B", "delta_B", "gamma"), ("x_xi", "y_xi")
 CHARGES = (+1, -1)
 CHARGE_NAMES = {+1: "B+", -1: "B−"}
 
@@ -39,6 +40,11 @@ def to_cartesian(r_b: Tensor, delta_b: Tensor, gamma: Tensor, charge: int, backe
     """(x, y) of one charge, from angles in radians. For tensors, pass `backend=zfit.z.numpy`."""
     phase = delta_b + charge * gamma
     return r_b * backend.cos(phase), r_b * backend.sin(phase)
+
+
+def dpi_cartesian(x: Tensor, y: Tensor, x_xi: Tensor, y_xi: Tensor) -> tuple[Tensor, Tensor]:
+    """(x, y) of B → D π from those of B → D K of the same charge: x + iy is multiplied by ξ = x_ξ + i y_ξ."""
+    return x_xi * x - y_xi * y, x_xi * y + y_xi * x
 
 
 def canonical(r_b: float, delta_b: float, gamma: float) -> tuple[float, float, float]:

@@ -33,9 +33,13 @@ class Trainer:
     phase_space: PhaseSpace
 
     def train(
-        self, samples: Sequence[Events], rng: np.random.Generator, progress: Callable[[float], None]
+        self,
+        samples: Sequence[Events],
+        rng: np.random.Generator,
+        progress: Callable[[float], None],
+        flavor: SplineFlow | None = None,
     ) -> LearnedInputs:
-        """Learn from the flavour (as D0), CP-even and CP-odd samples."""
+        """Learn from the flavour (as D0), CP-even and CP-odd samples. A `flavor` flow that is given is kept."""
         stages = 2 if self.method == "h-network" else 3
 
         def flow(stage: int, points: Array, weights: Array) -> SplineFlow:
@@ -45,7 +49,7 @@ class Trainer:
             )
             return model.fit(points, weights, lambda _, done: progress((stage + done) / stages))
 
-        flavor, tags = flow(0, *samples[0]), samples[1:]
+        flavor, tags = flavor or flow(0, *samples[0]), samples[1:]
         phase: HNetwork | ThreeFlow
         if self.method == "h-network":
             settings = h_settings(self.preset, sum(self.sizes[1:]) / 2)

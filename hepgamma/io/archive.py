@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,6 +38,12 @@ def save_archive(path: FilePath, kind: str, state: State, overwrite: bool = Fals
 
 def load_archive(path: FilePath, kind: str, build: Callable[[State], Model]) -> Model:
     """Read a model of this kind, and `build` it from its state."""
+    return load_any(path, {kind: build})
+
+
+def load_any(path: FilePath, builders: Mapping[str, Callable[[State], Model]]) -> Model:
+    """Read a model of one of these kinds, and build it from its state."""
+    kind = " or ".join(map(repr, builders))
     try:
         with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
             contents = json.loads(
@@ -49,12 +55,12 @@ def load_archive(path: FilePath, kind: str, build: Callable[[State], Model]) -> 
                 f"{path} has format version {contents['format_version']}, and this hepgamma reads up to "
                 f"{FORMAT_VERSION}. Upgrade hepgamma."
             )
-        if contents["kind"] != kind:
-            raise InputError(f"{path} holds a saved {contents['kind']!r}, where {kind!r} is needed.")
-        return build(contents["state"])
+        if contents["kind"] not in builders:
+            raise InputError(f"{path} holds a saved {contents['kind']!r}, where {kind} is needed.")
+        return builders[contents["kind"]](contents["state"])
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is truncated, or is no {kind!r} file that hepgamma saved ({error}).") from error
+        raise InputError(f"{path} is truncated, or is no {kind} file that hepgamma saved ({error}).") from error

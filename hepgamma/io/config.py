@@ -38,7 +38,7 @@ class Table(BaseModel):
             return cls.model_validate(table, context={"folder": os.fspath(folder)})
         except ValidationError as error:
             problems = [
-                f"{'.'.join(map(str, problem['loc'])) or 'top level'}: "
+                f"{'.'.join(str(part) for part in problem['loc'] if part != 0) or 'top level'}: "
                 + (
                     "This key is required."
                     if problem["type"] == "missing"

@@ -125,3 +125,15 @@ def read_columns(
     if not chunks:
         raise InputError(f"{source} has no rows. Check the files and the tree.")
     return {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in list(chunks[0])}, source
+
+
+def read_th2(file: str, name: str | None) -> tuple[Array, Array, Array]:
+    """The values and the two axes' edges of a histogram."""
+    with _open(file) as directory, _reading(file):
+        names = directory.keys(filter_classname="TH2*", cycle=False)
+        if name not in names and (name or len(names) != 1):
+            raise InputError(
+                f"{file} has {len(names)} TH2 histograms, and one must be named. {suggestion(name or '', names)}"
+            )
+        values, x_edges, y_edges = directory[name or names[0]].to_numpy()
+        return values.astype(float), x_edges, y_edges

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import hist
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import SQUARE_GRID, grid_invariants
+from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.report.drawing import draw_with_pulls, filled, new_figure
 
@@ -33,6 +34,15 @@ def dalitz_figure(samples: Mapping[str, DalitzSample]) -> Figure:
         axes.set(title=name, xlabel=S_PLUS, ylabel=S_MINUS, aspect="equal")
         figure.colorbar(mesh, ax=axes, label="events per bin", shrink=0.85)
     return figure
+
+
+def draw_map(axes: Any, function: Callable[..., Array], space: PhaseSpace, title: str, **look: Any) -> Any:
+    """A function of (s₊, s₋) inside the kinematic boundary. Returns the image."""
+    s_plus, s_minus = np.meshgrid(*[np.linspace(*space.s_limits, 300)] * 2)
+    inside, values = space.contains(s_plus, s_minus), np.full(s_plus.shape, np.nan)
+    values[inside] = function(s_plus[inside], s_minus[inside])
+    axes.set(title=title, xlabel=S_PLUS, ylabel=S_MINUS)
+    return axes.imshow(values, origin="lower", extent=2 * space.s_limits, interpolation="nearest", **look)
 
 
 def projections_figure(samples: Mapping[str, tuple[DalitzSample, Array]], label: str) -> Figure:

@@ -1,64 +1,40 @@
-"""The figures of a γ measurement, with their captions."""
+"""The figures of a γ measurement's samples and inputs, with their captions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-from matplotlib.figure import Figure
-
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.interference import CharmInputs, cp_rate
 from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.gamma.charm_sums import CharmSums
 from hepgamma.gamma.fit import GammaFit
-from hepgamma.gamma.learned import LearnedInputs
 from hepgamma.gamma.rates import CHARGES, b_rate
-from hepgamma.report import charm_plots
+from hepgamma.report.angle_plots import B_LABELS
 from hepgamma.report.dalitz_plots import dalitz_figure, projections_figure
-from hepgamma.report.drawing import BLUE, GREY, VERMILION, Plot, new_figure, style
-
-_B_LABELS = {+1: "$B^+$", -1: "$B^-$"}
-_LEVELS = (0.683, 0.955)
+from hepgamma.report.drawing import Plot, style
+from hepgamma.report.weight_plots import weight_plots
 
 
 def gamma_plots(
-    fit: GammaFit, inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel, blind: bool
+    fit: GammaFit,
+    inputs: CharmInputs | CharmSums,
+    dk: DalitzSample,
+    samples: Mapping[str, DalitzSample],
+    model: AmplitudeModel,
 ) -> list[Plot]:
-    """Every figure that these samples and inputs allow. A blind analysis gets no contours."""
-    caption = "Regions of 68.3% and 95.5% from the whole covariance. The angle between the two lines is 2γ."
+    """Every figure of the samples and the charm inputs that there is."""
+    parts = {B_LABELS[charge]: dk.of_sign(charge) for charge in CHARGES}
     with style():
-        contours = [] if blind else [Plot.of(contour_figure(fit), "contours", "CP violation", caption)]
-        return [*contours, *_b_plots(fit, inputs, samples["b"]), *_charm_plots(inputs, samples, model)]
+        events = Plot.of(
+            dalitz_figure(parts), "b-dalitz", "B± Dalitz plots", "The events that were fitted, with their weights."
+        )
+        if isinstance(inputs, CharmSums):
+            return [events, *weight_plots(inputs, model)]
+        return [events, *_b_plots(fit, inputs, parts), *_charm_plots(inputs, samples, model)]
 
 
-def contour_figure(fit: GammaFit) -> Figure:
-    """The confidence regions of (x+, y+) and (x−, y−)."""
-    figure = new_figure(5.4, 5.2)
-    axes, angles = figure.subplots(), np.linspace(0, 2 * np.pi, 200)
-    reach = 0.0
-    for index, (charge, color, marker) in enumerate(zip(CHARGES, (BLUE, VERMILION), "os", strict=True)):
-        half = slice(2 * index, 2 * index + 2)
-        centre, root = fit.cartesian.values[half], np.linalg.cholesky(fit.cartesian.covariance[half, half])
-        for level in _LEVELS:
-            ring = centre[:, None] + np.sqrt(-2 * np.log(1 - level)) * root @ [np.cos(angles), np.sin(angles)]
-            axes.fill(*ring, facecolor=(color, 0.25), edgecolor=color)
-            reach = max(reach, np.abs(ring).max())
-        axes.plot([0, centre[0]], [0, centre[1]], color=color, lw=1)
-        axes.plot(*centre, marker, color=color, label=_B_LABELS[charge])
-    axes.axhline(0, color=GREY, lw=0.5)
-    axes.axvline(0, color=GREY, lw=0.5)
-    limits = (-1.15 * reach, 1.15 * reach)
-    axes.set(xlabel=r"$x_\pm$", ylabel=r"$y_\pm$", xlim=limits, ylim=limits, aspect="equal")
-    if fit.polar:
-        value, error = np.degrees([fit.value("gamma"), fit.error("gamma")])
-        axes.set_title(rf"$\gamma = ({value:.1f} \pm {error:.1f})^\circ$")
-    axes.legend()
-    return figure
-
-
-def _b_plots(fit: GammaFit, inputs: CharmInputs, sample: DalitzSample) -> Iterator[Plot]:
-    parts = {_B_LABELS[charge]: sample.of_sign(charge) for charge in CHARGES}
-    yield Plot.of(dalitz_figure(parts), "b-dalitz", "B± Dalitz plots", "The events that were fitted.")
+def _b_plots(fit: GammaFit, inputs: CharmInputs, parts: Mapping[str, DalitzSample]) -> Iterator[Plot]:
     rates = [
         b_rate(inputs.table, x, y, q) for q, (x, y) in zip(CHARGES, fit.cartesian.values.reshape(2, 2), strict=True)
     ]
@@ -71,6 +47,10 @@ def _b_plots(fit: GammaFit, inputs: CharmInputs, sample: DalitzSample) -> Iterat
 
 
 def _charm_plots(inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel) -> Iterator[Plot]:
+    # These load TensorFlow, which a fit from saved sums does without.
+    from hepgamma.gamma.learned import LearnedInputs
+    from hepgamma.report import charm_plots
+
     if "flavor" in samples:
         flavor, table = samples["flavor"].as_d0(), inputs.table
         compared = {

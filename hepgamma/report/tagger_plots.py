@@ -49,7 +49,7 @@ def _by_contents(taggers: Mapping[str, Performance], contents: Array) -> Plot:
         _draw_qr(axes, taggers, contents == kind)
         axes.set_title(f"{CONTENTS[kind]}: {np.mean(contents == kind):.1%}")
     figure.axes[0].legend(loc="upper center", ncols=min(len(taggers), 2))
-    caption = "As in the paper's figure 2. A track counts as an electron, a muon or a kaon if that ID is above 0.5."
+    caption = "As in the paper's figure 2. A track counts as an electron, a muon or a kaon if that ID is above 0.8."
     return Plot.of(figure, "qr-by-contents", "With and without leptons and kaons", caption)
 
 

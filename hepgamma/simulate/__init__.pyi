@@ -1,3 +1,8 @@
+from .candidates import b_candidates as b_candidates
+from .candidates import detected as detected
+from .candidates import phase_space_decays as phase_space_decays
+from .candidates import sloped_efficiency as sloped_efficiency
+from .candidates import smeared as smeared
 from .dalitz import b_decays as b_decays
 from .dalitz import cp_tags as cp_tags
 from .dalitz import double_tags as double_tags

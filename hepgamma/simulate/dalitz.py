@@ -10,7 +10,7 @@ import numpy as np
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import CharmInputs, cp_rate, double_tag_rate, flavor_rate
 from hepgamma.dalitz.phase_space import mirror
-from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.dalitz.sample import DalitzSample, DoubleTags
 from hepgamma.errors import InputError
 from hepgamma.gamma.rates import CHARGES, b_rate, to_cartesian
 from hepgamma.io.rows import RowCounts
@@ -27,14 +27,14 @@ def flavor_tags(model: CharmInputs, count: int, seed: Seed = 0) -> DalitzSample:
     return _sample(model, np.where(sign[:, None] > 0, points, mirror(points)), sign)
 
 
-def cp_tags(model: CharmInputs, cp: int, count: int, seed: Seed = 0) -> DalitzSample:
-    """Decays of a D that is itself CP-even (`cp=+1`) or CP-odd (−1)."""
-    if cp not in (+1, -1):
-        raise InputError(f"cp is +1 or -1, not {cp!r}.")
+def cp_tags(model: CharmInputs, cp: float, count: int, seed: Seed = 0) -> DalitzSample:
+    """Decays of a D that is itself CP-even (`cp=+1`) or CP-odd (−1). A tag of CP-even fraction F₊ gives 1 − 2F₊."""
+    if not -1 <= cp <= 1:
+        raise InputError(f"cp runs from -1 to +1, and cannot be {cp!r}.")
     return _sample(model, model.sample(partial(cp_rate, cp=cp), count, np.random.default_rng(seed)))
 
 
-def double_tags(model: CharmInputs, count: int, seed: Seed = 0) -> tuple[DalitzSample, DalitzSample]:
+def double_tags(model: CharmInputs, count: int, seed: Seed = 0) -> DoubleTags:
     """The two D mesons of ψ(3770) events, row for row."""
     rng = np.random.default_rng(seed)
     kept, missing = [np.empty((0, 2, 2))], count
@@ -52,7 +52,7 @@ def double_tags(model: CharmInputs, count: int, seed: Seed = 0) -> tuple[DalitzS
         kept.append(pairs[accepted][:missing])
         missing -= len(kept[-1])
     events = np.concatenate(kept)
-    return _sample(model, events[:, 0]), _sample(model, events[:, 1])
+    return DoubleTags(_sample(model, events[:, 0]), _sample(model, events[:, 1]))
 
 
 def b_decays(

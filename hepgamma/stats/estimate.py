@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
@@ -39,7 +40,13 @@ class Estimate:
     def error(self, name: str, source: str | None = None) -> float:
         """A parameter's whole error, or the part from one source."""
         index = self._index(name)
-        return math.sqrt((self.covariance if source is None else self.sources[source])[index, index])
+        return math.sqrt(max((self.covariance if source is None else self.sources[source])[index, index], 0))
+
+    def only(self, names: Sequence[str]) -> Estimate:
+        """Some of the parameters, in this order."""
+        rows = [self._index(name) for name in names]
+        sources = {source: part[np.ix_(rows, rows)] for source, part in self.sources.items()}
+        return replace(self, names=tuple(names), values=self.values[rows], sources=sources)
 
     def with_source(self, source: str, covariance: Array) -> Estimate:
         """A copy with one more source of error."""
@@ -74,6 +81,17 @@ class Estimate:
         return np.array([180 / math.pi if name in self.angles else 1.0 for name in self.names])
 
 
+def checked_covariance(matrix: ArrayLike, size: int, source: str) -> Array:
+    """A matrix that a user gave, if it can be the covariance of `size` values."""
+    matrix = np.asarray(matrix, dtype=float)
+    is_square = matrix.shape == (size, size) and np.all(np.isfinite(matrix))
+    if not (
+        is_square and np.allclose(matrix, matrix.T, atol=1e-6 * matrix.max()) and np.linalg.eigvalsh(matrix)[0] > 0
+    ):
+        raise InputError(f"The covariance in {source} must be a symmetric, positive definite {size} × {size} matrix.")
+    return matrix
+
+
 def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A heading and one row for each of `Estimate.parameters`, rounded to two digits of the error."""
     sources = [*next(iter(parameters.values()))["error_breakdown"]]
@@ -88,6 +106,10 @@ def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
 
 def format_table(parameters: Mapping[str, Mapping[str, Any]]) -> str:
     """`table_rows` as aligned text."""
-    rows = table_rows(parameters)
+    return aligned(table_rows(parameters))
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table as text."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

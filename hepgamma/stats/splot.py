@@ -59,11 +59,16 @@ def splot(model: Any, values: Array, signal: Sequence[Any], weights: Array | Non
         )
     densities = np.array([part.pdf(values, norm=model.norm) for part in parts])
     yields = np.array([float(part.get_yield().value()) for part in parts])
-    weights = np.ones(len(values)) if weights is None else weights
+    return splot_of(densities, yields, is_signal, np.ones(len(values)) if weights is None else weights)
 
+
+def splot_of(densities: Array, yields: Array, is_signal: Array, weights: Array) -> SPlot:
+    """`splot` for the (species, events) densities of a model that is not zfit's."""
     # A handful of background events cannot tell their own shapes apart, and are then one species.
     background = yields[~is_signal].sum()
-    apart = [[is_signal, *np.eye(len(parts), dtype=bool)[~is_signal]]] if background > _HANDFUL * weights.mean() else []
+    apart = (
+        [[is_signal, *np.eye(len(yields), dtype=bool)[~is_signal]]] if background > _HANDFUL * weights.mean() else []
+    )
     for groups in (*apart, [is_signal, ~is_signal]):
         shares = np.array(groups) * np.maximum(yields, 1e-3)
         species = shares @ densities / shares.sum(axis=1, keepdims=True)
@@ -77,7 +82,7 @@ def splot(model: Any, values: Array, signal: Sequence[Any], weights: Array | Non
             return plot
     if not apart:
         # There is none to speak of, and subtracting it would give the outermost events huge weights.
-        return SPlot(weights[None], np.ones((1, len(values))))
+        return SPlot(weights[None], np.ones((1, len(weights))))
     raise FitError("The signal and the background cannot be told apart by their shapes, so there are no sWeights.")
 
 

@@ -28,6 +28,11 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
+def in_likelihood_units(weights: Array) -> Array:
+    """The weights times Σw/Σw², so that they add up to their `effective_size`."""
+    return weights * (weights.sum() / np.square(weights).sum())
+
+
 def count_variance(sums: Array, squares: Array, expected: Array) -> Array:
     """The variance of each bin's sum of weights, if its `expected` value is right.
 

@@ -48,7 +48,7 @@ def train_network(
         epoch, place = divmod(number, shards.count)
         events = shards.read(np.random.default_rng([recipe.seed, 2, epoch]).permutation(shards.count)[place])
         span, rng = (number / passes, (number + 1) / passes), np.random.default_rng([recipe.seed, 3, number])
-        moments, loss = descend(network, Moments(*state["moments"]), events, span, rng)
+        moments, loss = descend(network, Moments(*state["moments"]), events, span, len(events) * shards.count, rng)
         if not math.isfinite(loss):
             raise FitError("The training diverged. Look for inputs with huge values.")
         state |= {

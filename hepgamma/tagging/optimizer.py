@@ -17,7 +17,8 @@ from hepgamma.tagging.network import Network, Wiring
 # A step takes several pieces. They differ in multiplicity, and TensorFlow runs them on different cores.
 PIECES_PER_STEP, PIECE_EVENTS = 4, 256
 _BETA_1, _BETA_2, _EPSILON, _MAX_NORM = 0.9, 0.999, 1e-8, 1.0
-_WEIGHT_DECAY = 0.2
+# The weights decay over about two epochs, so a small sample, which is sooner learned by heart, is held back more.
+_DECAY_EVENTS, _MAX_DECAY = 250_000, 0.5
 _CYCLE = (0, 0.25, 0.5, 1), (5e-4, 3e-3, 5e-4, 1e-6)
 
 
@@ -42,15 +43,15 @@ def learning_rate(done: float) -> float:
 
 
 def descend(
-    network: Network, moments: Moments, events: Events, span: tuple[float, float], rng: np.random.Generator
+    network: Network, moments: Moments, events: Events, span: tuple[float, float], total: int, rng: np.random.Generator
 ) -> tuple[Moments, float]:
-    """One pass over the events, which covers a `span` of the schedule. Also returns the summed loss."""
+    """One pass over some of `total` events, which covers a `span` of the schedule. Also returns the summed loss."""
     step, scaling = _traced_step(network.wiring, network.shapes), tf.constant(network.scaling)
     state, steps, losses = [tf.constant(part) for part in moments[:3]], moments.steps, []
-    batches = list(_batches(network.wiring, events, rng))
+    batches, decay = list(_batches(network.wiring, events, rng)), min(_DECAY_EVENTS / total, _MAX_DECAY)
     for done, batch in zip(np.linspace(*span, len(batches), endpoint=False), batches, strict=True):
         steps += 1
-        rates = learning_rate(done) * np.array([np.sqrt(1 - _BETA_2**steps) / (1 - _BETA_1**steps), _WEIGHT_DECAY])
+        rates = learning_rate(done) * np.array([np.sqrt(1 - _BETA_2**steps) / (1 - _BETA_1**steps), decay])
         *state, loss = step(*state, scaling, tf.constant(rates, tf.float32), *map(tf.constant, batch))
         losses.append(loss)
     weights, mean, square = (part.numpy() for part in state)

@@ -93,7 +93,9 @@ def _survey(data: Data, recipe: Recipe) -> tuple[Inputs, bool, list[dict[str, An
 
 def _prepare(data: Data, recipe: Recipe, inputs: Inputs, shards: Shards, entries: int, progress: Progress) -> State:
     """Read every event once, into the shards."""
-    counts, rng, flavors, labels = Counts(), np.random.default_rng([recipe.seed, 0]), np.zeros(2, int), []
+    # A stream of its own: with that of the simulation, the validation events would be those of certain decays.
+    rng = np.random.default_rng([recipe.seed, *b"shards"])
+    counts, flavors, labels = Counts(), np.zeros(2, int), []
 
     def chunks() -> Iterator[Events]:
         progress("Reading", 0)

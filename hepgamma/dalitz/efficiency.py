@@ -1,0 +1,173 @@
+"""The efficiency over the Dalitz plot, up to a factor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy.special import logsumexp, softmax
+
+from hepgamma._types import Array
+from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs, Terms, grid_invariants
+from hepgamma.dalitz.phase_space import PhaseSpace
+from hepgamma.errors import FitError, InputError
+from hepgamma.io.maps import Map
+from hepgamma.stats.grid import in_blocks
+from hepgamma.stats.newton import Expansion, minimize
+from hepgamma.stats.weights import effective_size
+
+if TYPE_CHECKING:
+    from hepgamma.dalitz.sample import DalitzSample
+
+MIN_EVENTS, MAX_DEGREE = 2000, 8
+# Weights of 1/ε cannot restore a region that is all but lost.
+_LOWEST_SHARE, _MAX_EMPTY_AREA = 0.02, 0.03
+_MIN_P_VALUE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Efficiency:
+    """A function of (s₊, s₋) in GeV², by the pions' true charges.
+
+    `errors`, if known, gives the (k, n) changes of ln ε by one error each of k independent parameters.
+    """
+
+    function: Callable[[Array, Array], Array]
+    errors: Callable[[Array, Array], Array] | None = None
+    source: str = "the function given"
+
+    @classmethod
+    def learn(cls, simulated: DalitzSample, degree: int = 4) -> Efficiency:
+        """Fit exp(polynomial) to the reconstructed events of a simulation that was flat in the Dalitz plot."""
+        space, weights = simulated.phase_space, simulated.event_weights
+        size = effective_size(weights)
+        if size < MIN_EVENTS or not 1 <= degree <= MAX_DEGREE:
+            raise InputError(
+                f"An efficiency needs a degree of 1 to {MAX_DEGREE} and {MIN_EVENTS:,} events. "
+                f"{simulated.source} has {size:,.0f}."
+            )
+        nodes = [s[COARSE] for s in grid_invariants(space)]
+        log_area = np.log(space.jacobian(SQUARE_GRID.centres[COARSE]))
+        # Two more degrees serve as a test of the fit.
+        extended = partial(_polynomials, space=space, degree=degree + 2)
+        events = np.column_stack([simulated.s_plus, simulated.s_minus, weights / weights.sum()])
+        means = in_blocks(lambda block: extended(*block.T[:2]) @ block[:, 2:], events).sum(axis=1)
+        at_nodes = extended(*nodes)
+
+        def expand(coefficients: Array) -> Expansion:
+            basis = at_nodes[: len(coefficients)]
+            exponent = coefficients @ basis + log_area
+            shares = softmax(exponent)
+            value, gradient = (
+                logsumexp(exponent) - coefficients @ means[: len(basis)],
+                basis @ shares - means[: len(basis)],
+            )
+            return Expansion(coefficients, size * value, size * gradient, size * np.cov(basis, aweights=shares, ddof=0))
+
+        best = minimize(expand, np.zeros(_term_count(degree)))
+        _check_describes(
+            expand(np.pad(best.point, (0, len(means) - len(best.point)))), len(best.point), simulated.source, degree
+        )
+        directions = np.linalg.inv(np.linalg.cholesky(best.hessian))
+        return cls(
+            lambda s_plus, s_minus: np.exp(best.point @ _polynomials(s_plus, s_minus, space, degree)),
+            lambda s_plus, s_minus: directions @ _polynomials(s_plus, s_minus, space, degree),
+            simulated.source,
+        )
+
+    @classmethod
+    def from_histogram(
+        cls, histogram: Any, phase_space: PhaseSpace | None = None, source: str = "the histogram given"
+    ) -> Efficiency:
+        """From a hist, or (values, x edges, y edges), over (s₊, s₋) or over (m′, θ′) in the unit square.
+
+        Empty cells at the boundary take the value of their nearest neighbour.
+        """
+        space = phase_space or PhaseSpace()
+        values, *edges = (
+            np.asarray(part, float) for part in (histogram.to_numpy() if hasattr(histogram, "to_numpy") else histogram)
+        )
+        if values.ndim != 2 or [len(axis) - 1 for axis in edges] != list(values.shape):
+            raise InputError(f"{source} must have two axes.")
+        is_square, known = max(axis[-1] for axis in edges) < 1.001, np.isfinite(values) & (values > 0)
+        edges = [axis / 1e6 if axis[-1] > 1e5 else axis for axis in edges]
+
+        def cells(s_plus: Array, s_minus: Array) -> tuple[Array, ...]:
+            points = space.to_square(s_plus, s_minus).T if is_square else (s_plus, s_minus)
+            return tuple(np.searchsorted(axis, x) for axis, x in zip(edges, points, strict=True))
+
+        area = space.jacobian(SQUARE_GRID.centres[COARSE])
+        covered = np.pad(known, 1)[cells(*(s[COARSE] for s in grid_invariants(space)))]
+        if (empty := 1 - np.average(covered, weights=area)) > _MAX_EMPTY_AREA:
+            raise InputError(
+                f"{source} has no efficiency over {empty:.0%} of the Dalitz plot. Its axes must be m²(KS π+) and "
+                "m²(KS π−), or m′ and θ′, and its cells must not be empty."
+            )
+        filled = np.pad(Map.nearest_filled(values, known), 1, mode="edge")
+        return cls(lambda s_plus, s_minus: filled[cells(s_plus, s_minus)], source=source)
+
+    def __call__(self, s_plus: Array, s_minus: Array) -> Array:
+        """The efficiency at one-dimensional arrays of points."""
+        return in_blocks(lambda block: self.function(*block.T), np.column_stack([s_plus, s_minus]))
+
+    def inverse_at(self, sample: DalitzSample) -> Array:
+        """1/ε for each event, with ε scaled to a mean of 1 over the plot."""
+        on_grid = self(*(s[COARSE] for s in grid_invariants(sample.phase_space)))
+        area = sample.phase_space.jacobian(SQUARE_GRID.centres[COARSE])
+        mean, values = np.average(on_grid, weights=area), self(sample.s_plus, sample.s_minus)
+        if not (np.all(values > 0) and np.average(on_grid < _LOWEST_SHARE * mean, weights=area) < 1e-3):
+            raise InputError(
+                f"The efficiency from {self.source} falls below {_LOWEST_SHARE:.0%} of its mean, and weights cannot "
+                "restore a region that is lost. Remove the cut that empties it, or use the zfit PDFs."
+            )
+        return mean / values
+
+    def applied_to(self, inputs: CharmInputs) -> CharmInputs:
+        """K, K̄, C and S times the efficiency. Every rate made of them is then the one that the detector sees."""
+        return _Detected(inputs, self)
+
+
+class _Detected(CharmInputs):
+    def __init__(self, inputs: CharmInputs, efficiency: Efficiency) -> None:
+        self._inputs, self._efficiency, self.phase_space = inputs, efficiency, inputs.phase_space
+        self.is_learned, self.bias, self.provenance = inputs.is_learned, inputs.bias, inputs.provenance
+        self.replicas = [_Detected(replica, efficiency) for replica in inputs.replicas]
+
+    def _evaluate(self, points: Array) -> Array:
+        return np.multiply(self._inputs.square_terms(points), self._efficiency(*self.phase_space.from_square(points)))
+
+    def _tabulate(self) -> Terms:
+        return Terms(*np.multiply(self._inputs.table, self._efficiency(*grid_invariants(self.phase_space))))
+
+
+def _term_count(degree: int) -> int:
+    return (degree + 1) * (degree + 2) // 2 - 1
+
+
+def _polynomials(s_plus: Array, s_minus: Array, space: PhaseSpace, degree: int) -> Array:
+    """Products of Legendre polynomials in m²(π π) and s₊ − s₋, by rising degree and without the constant."""
+    (low, high), span = np.square(space.pair_mass_limits), np.ptp(space.s_limits)
+    along = legvander(2 * (space.s_pair(s_plus, s_minus) - low) / (high - low) - 1, degree).T
+    across = legvander((s_plus - s_minus) / span, degree).T
+    return np.array(
+        [along[total - order] * across[order] for total in range(1, degree + 1) for order in range(total + 1)]
+    )
+
+
+def _check_describes(extended: Expansion, fitted: int, source: str, degree: int) -> None:
+    from scipy.special import chdtrc
+
+    chi2, freedom = (
+        extended.gradient @ np.linalg.solve(extended.hessian, extended.gradient),
+        len(extended.point) - fitted,
+    )
+    if chdtrc(freedom, chi2) < _MIN_P_VALUE:
+        raise FitError(
+            f"An efficiency of degree {degree} does not describe {source}: two more degrees gain χ² = {chi2:.0f} for "
+            f"{freedom} terms. The events must be generated flat in the Dalitz plot, or be weighted to flat. If they "
+            "are, raise `degree` or give a histogram."
+        )

@@ -1,0 +1,163 @@
+"""From charm samples to weights, and to their sums in events that the weights never saw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import get_args
+
+import numpy as np
+
+from hepgamma._types import Array, Progress, no_progress
+from hepgamma.dalitz.amplitude import AmplitudeModel
+from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.binning import Binning
+from hepgamma.dalitz.interference import CharmInputs
+from hepgamma.dalitz.phase_space import mirror
+from hepgamma.dalitz.sample import DalitzSample, DoubleTags
+from hepgamma.errors import InputError
+from hepgamma.gamma.cells import HALF_POINTS, Located
+from hepgamma.gamma.charm_sums import CharmSums
+from hepgamma.gamma.checks import CPTag, check_threshold_samples
+from hepgamma.gamma.config import SumsMethod
+from hepgamma.gamma.phase import LearnedPhase, fit_phase
+from hepgamma.gamma.sums import FOLDS, Role, measure_sums
+from hepgamma.gamma.weights import Weights
+from hepgamma.stats.weights import effective_size
+
+# Below these numbers of double tags, or of flavour tags, the full set of weights has too many sums to be Gaussian.
+_FULL_SET_DOUBLE_TAGS, _FULL_SET_FLAVOR = 2500, 5000
+_DOUBLE_TAGS_PER_BIN_PAIR = 200
+_FLOW_EVENTS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class CharmSamples:
+    """Flavour tags, CP tags and double tags. A CP sample's weights and efficiency are its own."""
+
+    flavor: DalitzSample
+    cp_tags: Sequence[CPTag]
+    double_tags: DoubleTags
+
+    @classmethod
+    def of(
+        cls, flavor: DalitzSample, cp_even: DalitzSample, cp_odd: DalitzSample, double_tags: Sequence[DalitzSample]
+    ) -> CharmSamples:
+        """With tags of pure CP. `cp_even` holds the D → KS π π that are themselves CP-even."""
+        return cls(flavor, [CPTag(cp_even, 0.0), CPTag(cp_odd, 1.0)], DoubleTags(*double_tags))
+
+    def by_name(self) -> Iterator[tuple[str, Role, Sequence[DalitzSample]]]:
+        """Each sample's name and role, and its D mesons."""
+        yield "flavor", Role("flavor"), [self.flavor]
+        seen: list[str] = []
+        for tag in self.cp_tags:
+            seen.append(name := "cp_even" if tag.content > 0 else "cp_odd")
+            yield name + f"_{seen.count(name)}" * (seen.count(name) > 1), Role("cp", tag.content), [tag.sample]
+        yield "double_tag", Role("double_tag"), self.double_tags
+
+
+def learn_phase(
+    samples: CharmSamples, *, amplitude: AmplitudeModel | None = None, seed: int = 0, progress: Progress = no_progress
+) -> LearnedPhase:
+    """K from a flow, and Δδ from all CP tags and double tags, starting at `amplitude` (by default Belle 2018).
+
+    These are charm inputs to plot, to sample and to build bins from. For γ, use `measure_charm`.
+    """
+    model = amplitude or Belle2018()
+    check_threshold_samples(samples.flavor, samples.cp_tags, samples.double_tags, model)
+    densities = _flavor_densities(
+        samples.flavor.as_d0(), slice(None), seed, partial(progress, "Training the flavour flow")
+    )
+    tags = [(Located.of([tag.sample]), tag.content) for tag in samples.cp_tags]
+    return fit_phase(model, *densities, tags, Located.of(samples.double_tags))
+
+
+def measure_charm(
+    samples: CharmSamples,
+    *,
+    method: SumsMethod = "weighted",
+    binning: Binning | None = None,
+    amplitude: AmplitudeModel | None = None,
+    flavor_density: CharmInputs | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> CharmSums:
+    """Make the weights of a method, and sum them over the charm samples.
+
+    `amplitude`, by default Belle 2018, starts the learned phase and gives the Fourier weights and, unless there is a
+    `binning`, the optimal bins. Only its overall sign of S enters the result. `flavor_density` replaces the flows
+    inside the score weights, as toys may want; it must not come from these flavour tags.
+    """
+    if method not in get_args(SumsMethod) or seed < 0:
+        raise InputError(
+            f"The method is one of {get_args(SumsMethod)}, and the seed 0 or more; not {method!r} and {seed}."
+        )
+    model, rng = amplitude or Belle2018(), np.random.default_rng([seed, *b"charm folds"])
+    check_threshold_samples(samples.flavor, samples.cp_tags, samples.double_tags, model)
+    pairs = effective_size(samples.double_tags.signal.event_weights)
+    few = pairs < _FULL_SET_DOUBLE_TAGS or effective_size(samples.flavor.event_weights) < _FULL_SET_FLAVOR
+    binning = _supported(binning, model, pairs) if method == "binned" else None
+    roles = {name: (role, mesons) for name, role, mesons in samples.by_name()}
+    events = {name: Located.of([one.as_d0() for one in mesons], binning) for name, (_, mesons) in roles.items()}
+    folds = {name: rng.permutation(np.arange(len(one), dtype=np.int32) % FOLDS) for name, one in events.items()}
+
+    weights = [Weights.bins(binning, model) if binning else Weights.fourier(model, 1 if few else 2)]
+    if method == "weighted":
+        weights = []
+        for fold in range(FOLDS):
+            # A flow takes longer than a phase, so two serve all folds. Each learns from the half that it will not meet.
+            if fold % (FOLDS // 2) == 0:
+                unseen = np.flatnonzero(folds["flavor"] // (FOLDS // 2) != fold // (FOLDS // 2))
+                report = lambda done, fold=fold: progress("Learning the weights", (fold + done) / FOLDS)  # noqa: E731
+                densities = (
+                    flavor_density.square_terms(HALF_POINTS)[:2]
+                    if flavor_density
+                    else _flavor_densities(samples.flavor.as_d0(), unseen, int(rng.integers(2**31)), report)
+                )
+            rest = {name: one.take(folds[name] != fold) for name, one in events.items() if name != "flavor"}
+            tags = [(rest[name], role.sign) for name, (role, _) in roles.items() if role.kind == "cp"]
+            learned = fit_phase(model, densities[0], densities[1], tags, rest["double_tag"])
+            weights.append(Weights.fourier(learned, 1) if few else Weights.scores(learned))
+            progress("Learning the weights", (fold + 1) / FOLDS)
+
+    maps = [mesons[0].efficiency for _, mesons in roles.values()]
+    sums = [
+        one
+        for name, (role, mesons) in roles.items()
+        for one in measure_sums(
+            role, mesons, events[name], folds[name], weights, f"charm {maps.index(mesons[0].efficiency)}"
+        )
+    ]
+    provenance = {
+        "method": method,
+        "seed": seed,
+        "amplitude": model.name,
+        "weights": weights[0].even.shape[1] + weights[0].odd.shape[1],
+        "reduced": bool(few and not binning),
+        "samples": {name: mesons[0].summary() for name, (_, mesons) in roles.items()},
+    }
+    return CharmSums(weights, sums, model.phase_space, provenance)
+
+
+def _supported(binning: Binning | None, model: AmplitudeModel, double_tags: float) -> Binning:
+    most = int(double_tags / _DOUBLE_TAGS_PER_BIN_PAIR)
+    if binning and binning.pairs > most:
+        raise InputError(
+            f"{binning.pairs} pairs of bins need {binning.pairs * _DOUBLE_TAGS_PER_BIN_PAIR:,} double tags, and there "
+            f"are {double_tags:,.0f}. Use fewer bins, published c_i and s_i, or the weighted method."
+        )
+    return binning or Binning.optimal(model, min(most, 8))
+
+
+def _flavor_densities(
+    d0: DalitzSample, rows: Array | slice, seed: int, progress: Callable[[float], None]
+) -> tuple[Array, Array]:
+    """K and K̄ on the half plot, from a flow on these rows."""
+    from hepgamma.flows.flow import SplineFlow
+
+    rows = np.arange(len(d0))[rows]
+    rows = rows[:: -(-len(rows) // _FLOW_EVENTS)]
+    points = d0.phase_space.to_square(d0.s_plus[rows], d0.s_minus[rows])
+    flow = SplineFlow(seed).fit(points, d0.event_weights[rows], lambda _, done: progress(done))
+    return flow.prob(HALF_POINTS), flow.prob(mirror(HALF_POINTS))
