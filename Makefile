@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# Two processes with a thread each are nearly twice as fast as one with two.
+WORKERS ?= --numprocesses 2 --dist loadfile
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1
 
 .PHONY: install demo test test-slow lint
 
@@ -16,10 +19,10 @@ demo: $(INSTALLED)
 	$(BIN)/hepgamma demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(ONE_THREAD) $(BIN)/pytest $(WORKERS)
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(ONE_THREAD) $(BIN)/pytest $(WORKERS) -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

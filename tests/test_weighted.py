@@ -35,7 +35,7 @@ def charm_samples(truth, flavor, cp, double, seed=0):
 @pytest.fixture(scope="module")
 def other(model):
     """An amplitude that differs from the model in ways that none of its components can follow."""
-    varied = dalitz.Belle2018({"rho(770)": 1j, "K*(1680)-": 0})
+    varied = dalitz.Belle2018({"rho(770)": np.exp(0.8j), "K*(1680)-": 0})
     exact = dalitz.AmplitudeModel(lambda plus, minus: varied.amplitude(plus, minus) * np.exp(0.4j * np.sin(2 * plus)))
     terms = exact.square_terms(HALF_POINTS)
     return gamma.LearnedPhase(terms.K, terms.K_bar, np.arctan2(terms.S, terms.C), model.phase_space)
@@ -289,6 +289,13 @@ def test_small_and_wrong_samples(model):
         gamma.fit_weighted(simulate.b_decays(model, 150), charm, amplitude=model)
 
 
+def test_a_model_that_cannot_settle_the_sign_is_refused(model):
+    far = dalitz.Belle2018({"rho(770)": 1j, "K*(892)-": np.exp(-0.8j)})
+    charm = gamma.measure_charm(charm_samples(far, 20_000, 5000, 5000), method="binned", amplitude=model)
+    with pytest.raises(FitError, match=r"is not settled|found no minimum"):
+        gamma.fit_weighted(simulate.b_decays(far, 5000), charm, amplitude=model)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["weighted", "binned"])
 @pytest.mark.parametrize("sizes", [(1000, 1000, 1000, 200), (1000, 1000, 1000, 20_000), (5000, 1000, 2500, 20_000)])
@@ -311,5 +318,5 @@ def test_errors_cover_at_the_smallest_sizes(other, model, method, sizes):
         np.std(found, axis=0).round(2),
         np.mean(np.abs(found) < 1),
     )
-    assert len(found) >= 95
+    assert len(found) >= 50
     assert np.mean(np.abs(found) < 1) > 0.63

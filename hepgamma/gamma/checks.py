@@ -18,6 +18,10 @@ from hepgamma.stats.weights import effective_size
 MIN_CHARM_EVENTS = 1000
 MIN_B_EVENTS, MIN_SUMMED_B_EVENTS = 50, 200
 MIN_DOUBLE_TAGS, MIN_TAG_EVENTS = 1000, 200
+UNSETTLED_SIGN = (
+    "The measured S does not resemble that of the amplitude model, so its sign, and with it γ against "
+    "180° − γ, is not settled. Check the samples' conventions, add double tags, or give a better model."
+)
 _SIGNIFICANCE = 5.0
 _EVENTS_TO_JUDGE = 100_000
 # A D0 has 0.76 of its decays on its favoured side. Background or a few wrong tags take off a little.

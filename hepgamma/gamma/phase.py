@@ -13,7 +13,9 @@ from hepgamma._types import Array
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.phase_space import PhaseSpace, mirror
+from hepgamma.errors import FitError
 from hepgamma.gamma.cells import HALF_POINTS, Located, half_cells
+from hepgamma.gamma.checks import UNSETTLED_SIGN
 from hepgamma.stats.weights import in_likelihood_units
 
 MAX_EVENTS = 60_000
@@ -23,6 +25,7 @@ _MAX_COHERENCE = 0.97
 _NORMALIZATION = slice(None, None, 13)
 _FIRST_WIDTH, _WIDTHS = 0.3, (0.01, 1.5)
 _STEPS, _FIXED_PRIOR_STEPS, _SOFTENING = 10, 3, 0.03
+_MIN_AGREEMENT = 0.2  # a cosine
 _RIDGES = np.geomspace(3e-3, 1e-4, 20)  # a stiff start keeps out of the local minima
 
 
@@ -146,7 +149,10 @@ def fit_phase(
         offsets = next(better, offsets)
     delta = whole.phase(center + offsets).astype(float)
     # The data cannot tell Δδ from −Δδ. That one choice is the model's.
-    agreement = np.sum(k * k_bar / (k + k_bar) * np.sin(delta) * np.sin(whole.phase(0 * center)))
+    learned, given = np.sqrt(k * k_bar / (k + k_bar)) * np.sin([delta, whole.phase(0 * center)])
+    agreement = learned @ given / max(np.linalg.norm(learned) * np.linalg.norm(given), 1e-300)
+    if abs(agreement) < _MIN_AGREEMENT:
+        raise FitError(UNSETTLED_SIGN)
     return LearnedPhase(k, k_bar, delta if agreement >= 0 else -delta, model.phase_space)
 
 

@@ -12,6 +12,7 @@ from scipy.special import chdtrc
 
 from hepgamma._types import Array
 from hepgamma.errors import FitError
+from hepgamma.gamma.checks import UNSETTLED_SIGN
 from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.rates import CARTESIAN, XI, dpi_cartesian
 from hepgamma.gamma.sums import FOLDS, Sums, expected_means
@@ -99,10 +100,7 @@ class _Problem:
             rows, variances = columns[-part.odd.shape[1] :], (part.guide[0] + part.guide[1]) @ part.odd**2
             fitted, guessed = point[rows] / np.sqrt(variances), self.start[rows] / np.sqrt(variances)
             if not fitted @ guessed > _MIN_LIKENESS * np.linalg.norm(fitted) * np.linalg.norm(guessed):
-                raise FitError(
-                    "The measured S does not resemble that of the amplitude model, so its sign, and with it γ against "
-                    "180° − γ, is not settled. Check the samples' conventions, add double tags, or give a better model."
-                )
+                raise FitError(UNSETTLED_SIGN)
 
     def expand(self, point: Array, whitening: Sequence[Array]) -> Expansion:
         """Half the χ², with a unit Gaussian on each pull."""
