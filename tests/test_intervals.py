@@ -78,6 +78,7 @@ def test_combining_from_the_command_line(reference, tmp_path, capsys):
         ([file], "Pick an entry"),
         ([f"{file}:lhcb2020"], "Did you mean 'lhcb_2020'"),
         ([tmp_path / "one"] * 2, "only once"),
+        ([tmp_path / "one", f"{file}:lhcb_2020"], "earlier combination"),
     ]:
         with pytest.raises(InputError, match=message):
             analysis.combine_results(paths)

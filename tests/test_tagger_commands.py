@@ -147,3 +147,30 @@ def test_friends_find_their_own_files(pair_net, tag_sides, tmp_path):
         read(files[0], tmp_path / "foreign.root")
     with pytest.raises(InputError, match="is an input"):
         analysis.apply_tagger(pair_net, files[0], files[0], overwrite=True)
+
+
+def test_spellings_that_users_have(pair_net, gflat, tag_sides):
+    events = tag_sides[1][:300]
+    expected, photons = pair_net.predict(events), {name: events[name] for name in pair_net.inputs.event}
+    table = tagging.flat_inputs(gflat, events).reshape(-1, 16, 28)
+    table[table[..., 17] == 0] = -999
+    names = [f"{name[:-1]}{rank}" for rank in range(16) for name in tagging.flat_names(gflat)[:28]]
+    from_zero = dict(zip(names, table.reshape(-1, 448).T, strict=True))
+    assert pair_net.predict(from_zero | photons) == pytest.approx(expected, abs=1e-5)
+
+    lists = {f"roe_{name}": events.track[name] for name in events.track.fields} | photons
+    lists |= {f"roe_{name}": 1000 * lists[f"roe_{name}"] for name in ("px", "py", "pz")}
+    lists["refitted"] = lists.pop("roe_px")
+    assert pair_net.predict(lists, columns={"px": "refitted"}) == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(InputError, match="Did you mean 'kaonID'"):
+        pair_net.predict(events, columns={"kaonid": "track.pionID"})
+    assert "looks reversed" in repr(analysis.evaluate_tagger(pair_net, events, flavor="-flavor"))
+
+
+def test_no_command_replaces_its_own_input(pair_net, tag_sides, tmp_path):
+    file, model = write(tmp_path / "events.root", tag_sides[1][:10]), str(tmp_path / "model")
+    pair_net.save(model)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for command in (["tagger", "train", file], ["tagger", "export", model], ["simulate", "tag-side", "--truth", file]):
+        assert main([*command, "--out", command[-1], "--overwrite"]) == 2
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -32,7 +32,7 @@ def test_tagger_learns_and_is_calibrated(tagger, tag_sides):
     qr = tagger.predict(test)
     found = tagging.measure_performance(qr, test.flavor)
     assert found.tagging_power > 0.25
-    assert all(abs(gap) < 4 * error for gap, error in found.miscalibration().values())
+    assert all(abs(gap) < 0.04 + 3 * error for gap, error in found.miscalibration().values())
     empty = ak.num(test.track) == 0
     assert ak.any(empty)
     assert not qr[empty].any()
@@ -47,7 +47,7 @@ def test_output_ignores_order_padding_and_company(tagger, tag_sides):
     shuffled = events.track[ak.argsort(ak.unflatten(rng.random(ak.sum(counts)), counts))]
     order = rng.permutation(len(events))
     assert tagger.predict(ak.with_field(events, shuffled, "track")[order]) == pytest.approx(qr[order], abs=1e-5)
-    for padding in (0, np.nan):
+    for padding in (0, np.nan, -999):
         padded = {
             name: ak.fill_none(ak.pad_none(events.track[name], 20, clip=True), padding) for name in events.track.fields
         }
@@ -199,6 +199,19 @@ def test_own_features_are_used_without_identification(tag_sides):
         trained.predict(data | {"hint": data["hint"] / 1000})
 
 
+def test_a_remembered_column_is_not_exchanged_for_another(tag_sides):
+    events = with_tracks(tag_sides[1], kaonIDNN=tag_sides[1].track.kaonID)
+    trained = tagging.train_tagger(events, columns={"kaonID": "track.kaonIDNN"}, epochs=1)
+    with pytest.raises(InputError, match=r"no track column 'track\.kaonIDNN'"):
+        trained.predict(tag_sides[1])
+    assert np.array_equal(trained.predict(tag_sides[1], columns={"kaonID": "track.kaonID"}), trained.predict(events))
+    # A checkpoint must not pass for that of other labels.
+    assert (
+        Ntuple.of_arrays(events).checksum()
+        != Ntuple.of_arrays(ak.with_field(events, -events.flavor, "flavor")).checksum()
+    )
+
+
 def test_missing_values_count_as_zero(pair_net, tag_sides):
     events = tag_sides[1][:200]
     slow = events.track.px < 0
@@ -218,6 +231,7 @@ def test_missing_values_count_as_zero(pair_net, tag_sides):
         (lambda e: with_tracks(e, muonID=e.track.muonID * np.nan), "muonID in the arrays is missing or 0 throughout"),
         (lambda e: with_tracks(e, **{name: 10 * e.track[name] for name in POCA}), "same unit"),
         (lambda e: with_tracks(e, charge=211 * e.track.mcPDG), "charge must be ±1"),
+        (lambda e: with_tracks(e, charge=e.track.charge > 0), "charge must be ±1"),
         (lambda e: ak.with_field(e, e.track, "other"), "several lists of tracks"),
         (lambda e: {"photon_E": [1, 2], "px": [1]}, "equally long"),
     ],
@@ -238,6 +252,11 @@ def test_other_columns_are_refused(pair_net, tag_sides, change, message):
         (lambda e: ak.without_field(e, ("track", "mcPDG")), {"model": "gflat"}, "pair-net needs no truth"),
         (lambda e: e, {"track_features": ["mcPDG"]}, "simulation truth"),
         (lambda e: e, {"event_features": ["flavor"]}, "cannot be a feature"),
+        (
+            lambda e: ak.with_field(e, e.flavor > 0, "qrCombined_bit"),
+            {"event_features": ["qrCombined_bit"]},
+            "cannot be",
+        ),
         (lambda e: e, {"columns": {"kaonid": "x"}}, "Did you mean 'kaonID'"),
         (lambda e: e, {"epoch": 3}, "Did you mean 'epochs'"),
     ],

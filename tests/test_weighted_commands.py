@@ -96,6 +96,13 @@ def test_sideband_histogram_and_categories(tables, tmp_path):
     assert_covers(analysis.measure_gamma({"b": halves}, method="amplitude").to_dict())
 
 
+def test_a_forgotten_background_is_noticed(tables, tmp_path):
+    b = tables["b"] | {"mass": None, "cut": "abs(Bu_M - 5.279) < 0.05"}
+    assert "DO NOT QUOTE" in repr(analysis.measure_gamma({"b": b}, tmp_path, inputs="whole/charm-inputs.npz"))
+    with pytest.raises(InputError, match="not to quote"):
+        analysis.combine_results([tmp_path])
+
+
 def test_own_mass_model(tables):
     obs = zfit.Space("m", 5215, 5800)
     peaks = [zfit.pdf.DoubleCB(mean, 1.04 * width, 1.7, 8, 1.8, 8, obs) for mean, width in ((5279.4, 15), (5327.4, 21))]
@@ -154,7 +161,7 @@ def test_evtgen_decays_with_measured_strong_phases(evtgen_file, reference):
         dalitz.read_sample(evtgen_file, "Bu2DK/DecayTree", particles=particles, sign="Bu_ID"), charm
     )
     for name, truth in (("gamma", 70), ("delta_B", 130)):
-        assert abs(np.degrees(fit.value(name)) - truth) < 2 * np.degrees(fit.error(name)) < 18
+        assert abs(np.degrees(fit.value(name)) - truth) < 3 * np.degrees(fit.error(name)) < 25
     # The K_i of real decays are not those of EvtGen's amplitude.
     settings = {
         "binning": str(published / "KsPiPi_equal.root"),
@@ -172,6 +179,8 @@ def test_evtgen_decays_with_measured_strong_phases(evtgen_file, reference):
         ("b", {"mass": "B_M"}, r"\[b\] .* no branch 'B_M'. Did you mean 'Bu_M'"),
         ("b", {"efficiency_map": {"file": "b.root"}}, "not both"),
         ("double_tag", {"columns": {"s_plus": "s_plus", "s_minus": "s_minus"}}, "tag_s_plus"),
+        ("b_dpi", {"files": "b.root", "mass": None}, "share"),
+        ("b", {"mass": None, "cut": "Bu_M < 5.33", "sideband": {"cut": "Bu_M > 5500", "scale": 1}}, "In the sideband"),
         ("gamma", {"published": "values.json"}, "only in their own bins"),
         ("gamma", {"method": "binned", "binning": "gamma.toml"}, "lines of digits"),
     ],

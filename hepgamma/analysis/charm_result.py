@@ -15,7 +15,7 @@ from hepgamma.stats.estimate import Estimate
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
 
-_POOR_FIT = 1e-4
+POOR_FIT, _DOUBTFUL_FIT = 1e-4, 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,8 +70,9 @@ class CharmResult(Result):
 def fit_note(goodness: Goodness, subject: str, suspect: str) -> str:
     """Whether a fit describes its subject and, if not, what to suspect."""
     test = f"χ² = {goodness.chi2:.0f} for {goodness.degrees_of_freedom} degrees of freedom (p = {goodness.p_value:.2g})"
-    if goodness.p_value >= _POOR_FIT:
-        return f"The fit describes {subject} with {test}."
+    if goodness.p_value >= POOR_FIT:
+        doubt = f" That is low. {suspect} may differ from what was assumed." * (goodness.p_value < _DOUBTFUL_FIT)
+        return f"The fit describes {subject} with {test}.{doubt}"
     return (
         f"DO NOT QUOTE: the fit does not describe {subject}, with {test}. {suspect} differs from what was assumed, "
         "and that can move γ by more than its error."

@@ -11,7 +11,7 @@ from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.angles_result import AnglesResult
 from hepgamma.analysis.charm_result import fit_note
 from hepgamma.errors import InputError
-from hepgamma.gamma.combining import combine, read_measurement
+from hepgamma.gamma.combining import combine, read_with_parts
 from hepgamma.gamma.config import MAX_TOYS, MIN_TOYS
 from hepgamma.io.writing import prepare_folder
 from hepgamma.stats.estimate import Estimate
@@ -25,6 +25,7 @@ class CombinationResult(AnglesResult):
     """The `fit` of the `measurements` together."""
 
     measurements: Mapping[str, Estimate]
+    _parts: list[list[float]]
     toys: int | None
     seed: int
 
@@ -57,6 +58,7 @@ class CombinationResult(AnglesResult):
 
     def _details(self) -> dict[str, Any]:
         return {
+            "combined": self._parts,
             "intervals": self.intervals(),
             "goodness_of_fit": self._fit.goodness and self._fit.goodness._asdict(),
             "configuration": {"measurements": list(self.measurements), "toys": self.toys, "seed": self.seed},
@@ -82,8 +84,12 @@ def combine_results(
         raise InputError(f"Give {MIN_TOYS} to {MAX_TOYS:,} toys, and a seed of 0 or more.")
     if out is not None:
         prepare_folder(out, CombinationResult.outputs(), overwrite)
-    read = [(os.fspath(path), read_measurement(path)) for path in measurements]
-    result = CombinationResult(combine([found for _, found in read]), dict(read), toys, seed)
+    read = [read_with_parts(path) for path in measurements]
+    estimates, parts = [estimate for estimate, _ in read], [part for _, own in read for part in own]
+    if len(set(map(tuple, parts))) < len(parts):
+        raise InputError("Give each measurement only once, also where it is part of an earlier combination.")
+    named = {os.fspath(path): estimate for path, estimate in zip(measurements, estimates, strict=True)}
+    result = CombinationResult(combine(estimates), named, parts, toys, seed)
     if out is not None:
         result.write(out, overwrite, progress)
     return result

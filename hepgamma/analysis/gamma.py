@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,16 @@ from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import pooled
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.charm_sums import CharmSums
-from hepgamma.gamma.checks import MIN_DOUBLE_TAGS, MIN_SUMMED_B_EVENTS, check_charm_samples, check_summed_b_sample
+from hepgamma.gamma.checks import (
+    MIN_DOUBLE_TAGS,
+    MIN_SUMMED_B_EVENTS,
+    check_charm_samples,
+    check_distinct,
+    check_summed_b_sample,
+)
 from hepgamma.gamma.config import LEARNED_KIND, SUMS_KIND, SumsMethod
 from hepgamma.gamma.fit import GammaFit, fit_gamma
+from hepgamma.gamma.goodness import goodness_of_fit
 from hepgamma.gamma.weighted_fit import fit_weighted
 from hepgamma.io.archive import load_any
 from hepgamma.io.writing import prepare_folder
@@ -75,7 +82,7 @@ def measure_gamma(
     model = amplitude or Belle2018()
     run = _Run(config, Samples(config, model, progress, mass_model), model, progress)
     # The B samples come first, so that no mistake in them waits for a training to end.
-    run.samples.dk, run.samples.dpi  # noqa: B018
+    check_distinct([*run.samples.dk, *run.samples.dpi])
     remarks = list(remarks)
     charm = (
         run.load(config.gamma.inputs) if config.gamma.inputs else run.charm(config.gamma.method or run.default(remarks))
@@ -109,7 +116,8 @@ def measure_charm(
     """
     config = GammaConfig.of(config)
     config = config.model_copy(update={"b": [], "b_dpi": [], "gamma": config.gamma.model_copy(update={"inputs": None})})
-    config = config.with_settings(None, binning, method=method or config.gamma.method or "weighted", seed=seed)
+    chosen = method or config.gamma.method or ("binned" if binning or config.gamma.binning else "weighted")
+    config = config.with_settings(None, binning, method=chosen, seed=seed)
     if config.gamma.method not in SUMS_METHODS:
         raise InputError(f"The charm side alone is measured for the methods {', '.join(SUMS_METHODS)}.")
     if out is not None:
@@ -135,10 +143,14 @@ class _Run:
 
     def default(self, remarks: list[str]) -> Method:
         """The most precise unbiased method that the samples allow."""
-        if self.config.gamma.published:
+        if self.config.gamma.binning and (self.config.gamma.published or not self.config.gamma.compare):
             return "binned"
         if self.config.double_tag:
-            charges = [sample.of_sign(charge).event_weights for sample in self.samples.dk for charge in (+1, -1)]
+            charges = [
+                sample.of_sign(charge).event_weights
+                for sample in (*self.samples.dk, *self.samples.dpi)
+                for charge in (+1, -1)
+            ]
             pairs = effective_size(self.samples.double_tags.signal.event_weights)
             if pairs >= MIN_DOUBLE_TAGS and min(map(effective_size, charges)) >= MIN_SUMMED_B_EVENTS:
                 return "weighted"
@@ -170,6 +182,8 @@ class _Run:
         flavor, tags = self.samples.flavor, self.samples.cp_tags
         if any(abs(tag.content) != 1 for tag in tags):
             raise InputError(f"The {method} method takes only tags of pure CP. Remove the others, or add double tags.")
+        if len({(tag.content, tag.sample.efficiency) for tag in tags}) > 2:
+            raise InputError(f"The {method} method pools the CP tags of each sign, so they must share one efficiency.")
         even, odd = (pooled([tag.sample for tag in tags if tag.content == sign]) for sign in (+1, -1))
         check_charm_samples(flavor, even, odd, self.model)
         self.progress("Training", 0)
@@ -202,6 +216,7 @@ class _Run:
             )
         else:
             fit = fit_gamma(self.samples.dk, charm)
+            fit = replace(fit, goodness=goodness_of_fit(pooled(self.samples.dk), charm, fit.cartesian.values))
         self.progress("Fitting", 1)
         return fit
 

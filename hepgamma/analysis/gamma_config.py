@@ -147,6 +147,10 @@ class GammaConfig(Table):
         }
         merged = GammaSettings.from_dict(self.gamma.model_dump() | given, os.getcwd(), "the options")
         config = self.model_copy(update={"gamma": merged})
+        if binning is not None and not merged.compare and (merged.inputs or merged.method not in (None, "binned")):
+            raise InputError(
+                "A binning serves the binned method, when that works from charm samples or published values."
+            )
         if not merged.inputs and (missing := config.missing_for(merged.method)):
             raise InputError(
                 f"The configuration has no {' or '.join(missing)} table to learn from. Add the samples, reuse saved "

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hepgamma.analysis.angles_result import AnglesResult
-from hepgamma.analysis.charm_result import describe_sums, fit_note
+from hepgamma.analysis.charm_result import POOR_FIT, describe_sums, fit_note
 from hepgamma.analysis.gamma_config import GammaConfig
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.efficiency import Efficiency
@@ -16,7 +16,7 @@ from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample, pooled
 from hepgamma.gamma.charm_sums import CharmSums
 from hepgamma.gamma.fit import GammaFit
-from hepgamma.gamma.goodness import Goodness, goodness_of_fit
+from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.mass_fit import MassFit
 from hepgamma.gamma.rates import POLAR
 from hepgamma.stats.estimate import table_rows
@@ -56,13 +56,11 @@ class GammaResult(AnglesResult):
         """The report's heading."""
         return f"γ from B± → D K±, {self.method} method"
 
-    @cached_property
+    @property
     def goodness(self) -> Goodness:
         """How well the fit describes the B sample or, for the model-independent methods, all sums."""
-        if isinstance(self.inputs, CharmSums):
-            assert self._fit.goodness
-            return self._fit.goodness
-        return goodness_of_fit(self._dk, self.inputs, self._fit.cartesian.values)
+        assert self._fit.goodness
+        return self._fit.goodness
 
     @property
     def notes(self) -> list[str]:
@@ -86,11 +84,16 @@ class GammaResult(AnglesResult):
             notes.append(f"K, C and S are those of the {self.model.name}, whose own uncertainty is not in the error.")
         if unused := [name for name in ("double_tag", "b_dpi") if getattr(self.config, name) and not is_sums]:
             notes.append(f"This method does not use {' or '.join(f'[{name}]' for name in unused)}.")
+        for name, other in self._others.items():
+            if isinstance(other, GammaFit) and other.goodness and other.goodness.p_value < POOR_FIT:
+                notes.append(f"The {name} method does not describe its samples, so its values are no measurement.")
         for name, fit in self.mass_fits.items():
             yields = ", ".join(f"{count:,.0f} {species}" for species, count in fit.yields.items())
             notes.append(
                 f"The mass fit of [{name}] has {yields} (p = {fit.goodness.p_value:.2g}), and gives its sWeights."
             )
+        if not all(table.mass or table.sideband or table.weight for table in (*self.config.b, *self.config.b_dpi)):
+            notes.append("A B sample without `mass`, `sideband` or `weight` is taken to be free of background.")
         corrected = ", ".join(f"[{name}]" for name in self.efficiencies)
         notes.append(
             f"An efficiency is corrected for in {corrected or 'no sample'}, beyond any event weights. "

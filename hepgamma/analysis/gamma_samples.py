@@ -97,7 +97,10 @@ class Samples:
         if table.sideband is None:
             return sample
         beside = table.model_copy(update={"cut": f"({table.sideband.cut}) && !({table.cut})"})
-        sideband = read_table(beside, self._model.phase_space)
+        try:
+            sideband = read_table(beside, self._model.phase_space)
+        except InputError as error:
+            raise InputError(f"In the sideband {table.sideband.cut!r}: {error}") from error
         sample.rows.adjusted["failed the cut, and subtracted as the sideband"] += len(sideband)
         return sample.subtracted(sideband, table.sideband.scale)
 

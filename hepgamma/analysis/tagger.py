@@ -12,12 +12,12 @@ import numpy as np
 from hepgamma._types import Array, FilePath, Progress, no_progress
 from hepgamma.analysis.tagger_result import TaggerResult
 from hepgamma.errors import InputError
-from hepgamma.io.files import FRIEND_OF, find_files, open_ntuple
+from hepgamma.io.files import FRIEND_OF, open_ntuple
 from hepgamma.io.ntuple import Ntuple
-from hepgamma.io.writing import prepare_folder, write_tree
+from hepgamma.io.writing import prepare_file, prepare_folder, write_tree
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.performance import measure_performance
-from hepgamma.tagging.reading import Counts, Data, count_flavors, ntuples_of, require_both_labels
+from hepgamma.tagging.reading import Counts, Data, count_flavors, files_of, ntuples_of, require_both_labels
 from hepgamma.tagging.tagger import Tagger
 from hepgamma.tagging.training import train_tagger as train_tagger
 
@@ -53,9 +53,11 @@ def evaluate_tagger(
         # GFlaT's baseline shares its categories, which take most of the time.
         judges = {_unused(one.model, outputs): one for one in (tagger, tagger.baseline) if one}
         outputs |= {name: [] for name in judges}
+        inputs = (*tagger.inputs.tracks, *tagger.inputs.event)
+        own_columns = {name: branch for name, branch in (columns or {}).items() if not number or name in inputs}
         counts, flavors, contents = Counts(), [np.zeros(0)], []
         for ntuple in ntuples_of(data, tree):
-            for events in tagger.read(ntuple, counts, columns, flavor=flavor, cut=cut, labelled=True):
+            for events in tagger.read(ntuple, counts, own_columns, flavor=flavor, cut=cut, labelled=True):
                 for name, judge in judges.items():
                     outputs[name].append(judge.qr(events))
                 flavors.append(events.columns["flavor"])
@@ -102,12 +104,12 @@ def apply_tagger(
 
     `out` is a file if it ends in .root, and otherwise a folder that gets NAME.qr.root for each NAME.root.
     """
-    files = find_files([os.fspath(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)])
+    files = files_of(data)
     friends = dict(zip(_friend_paths(files, Path(out)), files, strict=True))
     if not branch.isidentifier():
         raise InputError(f"{branch!r} is no name for a branch. Use letters, digits and underscores.")
     for friend in friends:
-        prepare_folder(friend.parent, [friend.name], overwrite)
+        prepare_file(friend, [*files, *_paths(model)], overwrite)
     tagger, written = _loaded(model), {friend: Counts() for friend in friends}
     entries = max(sum(source[1] for source in _sources(files, tree)), 1)
 
@@ -128,7 +130,7 @@ def export_tagger(
     model: FilePath | Tagger, out: FilePath, *, overwrite: bool = False, progress: Progress = no_progress
 ) -> str:
     """Write a network as ONNX, and say how to use it."""
-    prepare_folder(Path(out).parent, [Path(out).name], overwrite)
+    prepare_file(out, _paths(model), overwrite)
     progress("Exporting", 0)
     tagger = _loaded(model)
     from hepgamma.tagging.export import export_onnx, flat_names
@@ -149,6 +151,10 @@ def export_tagger(
 
 def _loaded(model: FilePath | Tagger) -> Tagger:
     return model if isinstance(model, Tagger) else Tagger.load(model)
+
+
+def _paths(model: FilePath | Tagger) -> list[FilePath]:
+    return [] if isinstance(model, Tagger) else [model]
 
 
 def _sources(data: Data, tree: str | None) -> Iterator[tuple[str, int, str]]:
@@ -175,6 +181,4 @@ def _friend_paths(files: Sequence[str], out: Path) -> list[Path]:
         # Grid jobs write the same name into many folders.
         common = os.path.commonpath([os.path.abspath(os.path.dirname(file)) for file in files])
         paths = [out / (os.path.relpath(file, common).removesuffix(".root") + FRIEND_SUFFIX) for file in files]
-    if clash := {os.path.realpath(path) for path in paths} & {os.path.realpath(file) for file in files}:
-        raise InputError(f"{clash.pop()} is an input, and a friend must not replace it. Choose another place.")
     return paths

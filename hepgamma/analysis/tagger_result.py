@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from hepgamma._types import Array
 from hepgamma.analysis.result import Result
 from hepgamma.stats.estimate import Estimate
@@ -52,6 +54,11 @@ class TaggerResult(Result):
             )
             notes.append(
                 f"The {name} tagger has a tagging power of {other['tagging_power']:.4f} on these events.{gain}"
+            )
+        if np.mean(self.performance.qr * self.performance.flavor) < 0:
+            notes.append(
+                "DO NOT QUOTE: most tags are wrong, so the true flavour looks reversed. It must be +1 where the tag "
+                "side is a B0, and not the signal side."
             )
         gaps = self.performance.miscalibration()
         if off := [str(index) for index, (gap, error) in gaps.items() if abs(gap) > max(_MAX_GAP, _MAX_PULL * error)]:

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from scipy.special import logsumexp, softmax
+from scipy.ndimage import binary_erosion
+from scipy.special import chdtrc, logsumexp, softmax
 
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs, Terms, grid_invariants
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import FitError, InputError
 from hepgamma.io.maps import Map
+from hepgamma.stats.covariance import sandwich
 from hepgamma.stats.grid import in_blocks
 from hepgamma.stats.newton import Expansion, minimize
 from hepgamma.stats.weights import effective_size
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 MIN_EVENTS, MAX_DEGREE = 2000, 8
 # Weights of 1/ε cannot restore a region that is all but lost.
 _LOWEST_SHARE, _MAX_EMPTY_AREA = 0.02, 0.03
-_MIN_P_VALUE = 1e-6
+_MIN_P_VALUE, _BLOCK = 1e-6, 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,25 +56,32 @@ class Efficiency:
         log_area = np.log(space.jacobian(SQUARE_GRID.centres[COARSE]))
         # Two more degrees serve as a test of the fit.
         extended = partial(_polynomials, space=space, degree=degree + 2)
-        events = np.column_stack([simulated.s_plus, simulated.s_minus, weights / weights.sum()])
-        means = in_blocks(lambda block: extended(*block.T[:2]) @ block[:, 2:], events).sum(axis=1)
-        at_nodes = extended(*nodes)
+        at_nodes, shares = extended(*nodes), weights / weights.sum()
+        blocks = [slice(start, start + _BLOCK) for start in range(0, len(shares), _BLOCK)]
+        means = sum(extended(simulated.s_plus[rows], simulated.s_minus[rows]) @ shares[rows] for rows in blocks)
+        # Weights that flatten a simulation depend on the position, so the errors need the sandwich.
+        rows = slice(None, None, len(blocks))
+        spread = (extended(simulated.s_plus[rows], simulated.s_minus[rows]) - np.c_[means]) * shares[rows]
+        scatter = size**2 * len(shares) / spread.shape[1] * spread @ spread.T
 
         def expand(coefficients: Array) -> Expansion:
             basis = at_nodes[: len(coefficients)]
             exponent = coefficients @ basis + log_area
-            shares = softmax(exponent)
+            density = softmax(exponent)
             value, gradient = (
                 logsumexp(exponent) - coefficients @ means[: len(basis)],
-                basis @ shares - means[: len(basis)],
+                basis @ density - means[: len(basis)],
             )
-            return Expansion(coefficients, size * value, size * gradient, size * np.cov(basis, aweights=shares, ddof=0))
+            return Expansion(
+                coefficients, size * value, size * gradient, size * np.cov(basis, aweights=density, ddof=0)
+            )
 
         best = minimize(expand, np.zeros(_term_count(degree)))
+        terms = len(best.point)
         _check_describes(
-            expand(np.pad(best.point, (0, len(means) - len(best.point)))), len(best.point), simulated.source, degree
+            expand(np.pad(best.point, (0, len(at_nodes) - terms))), scatter, terms, simulated.source, degree
         )
-        directions = np.linalg.inv(np.linalg.cholesky(best.hessian))
+        directions = np.linalg.cholesky(sandwich(best.hessian, scatter[:terms, :terms])).T
         return cls(
             lambda s_plus, s_minus: np.exp(best.point @ _polynomials(s_plus, s_minus, space, degree)),
             lambda s_plus, s_minus: directions @ _polynomials(s_plus, s_minus, space, degree),
@@ -107,6 +116,11 @@ class Efficiency:
                 f"{source} has no efficiency over {empty:.0%} of the Dalitz plot. Its axes must be m²(KS π+) and "
                 "m²(KS π−), or m′ and θ′, and its cells must not be empty."
             )
+        if (holes := ~known & _interior(edges, is_square, space)).any():
+            raise InputError(
+                f"{source} is empty in {holes.sum():,} cells inside the Dalitz plot, and weights cannot restore a "
+                "region that is lost. Remove the veto that empties them, or use wider cells."
+            )
         filled = np.pad(Map.nearest_filled(values, known), 1, mode="edge")
         return cls(lambda s_plus, s_minus: filled[cells(s_plus, s_minus)], source=source)
 
@@ -119,7 +133,7 @@ class Efficiency:
         on_grid = self(*(s[COARSE] for s in grid_invariants(sample.phase_space)))
         area = sample.phase_space.jacobian(SQUARE_GRID.centres[COARSE])
         mean, values = np.average(on_grid, weights=area), self(sample.s_plus, sample.s_minus)
-        if not (np.all(values > 0) and np.average(on_grid < _LOWEST_SHARE * mean, weights=area) < 1e-3):
+        if not (np.all(values > 0) and np.average(on_grid < _LOWEST_SHARE * mean, weights=area) < 1e-4):
             raise InputError(
                 f"The efficiency from {self.source} falls below {_LOWEST_SHARE:.0%} of its mean, and weights cannot "
                 "restore a region that is lost. Remove the cut that empties it, or use the zfit PDFs."
@@ -144,6 +158,12 @@ class _Detected(CharmInputs):
         return Terms(*np.multiply(self._inputs.table, self._efficiency(*grid_invariants(self.phase_space))))
 
 
+def _interior(edges: list[Array], is_square: bool, space: PhaseSpace) -> Array:
+    """The cells of a histogram that are more than a cell away from the kinematic boundary."""
+    x, y = np.meshgrid(*((axis[1:] + axis[:-1]) / 2 for axis in edges), indexing="ij")
+    return binary_erosion(np.ones(x.shape, bool) if is_square else space.contains(x, y), np.ones((3, 3)))
+
+
 def _term_count(degree: int) -> int:
     return (degree + 1) * (degree + 2) // 2 - 1
 
@@ -158,13 +178,11 @@ def _polynomials(s_plus: Array, s_minus: Array, space: PhaseSpace, degree: int) 
     )
 
 
-def _check_describes(extended: Expansion, fitted: int, source: str, degree: int) -> None:
-    from scipy.special import chdtrc
-
-    chi2, freedom = (
-        extended.gradient @ np.linalg.solve(extended.hessian, extended.gradient),
-        len(extended.point) - fitted,
-    )
+def _check_describes(extended: Expansion, scatter: Array, fitted: int, source: str, degree: int) -> None:
+    """A score test of the terms that were not fitted."""
+    hessian, freedom = extended.hessian, len(scatter) - fitted
+    beyond = np.hstack([-np.linalg.solve(hessian[:fitted, :fitted], hessian[:fitted, fitted:]).T, np.eye(freedom)])
+    chi2 = beyond @ extended.gradient @ np.linalg.solve(beyond @ scatter @ beyond.T, beyond @ extended.gradient)
     if chdtrc(freedom, chi2) < _MIN_P_VALUE:
         raise FitError(
             f"An efficiency of degree {degree} does not describe {source}: two more degrees gain χ² = {chi2:.0f} for "

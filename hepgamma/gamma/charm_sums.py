@@ -67,9 +67,9 @@ class CharmSums:
         gaps = [np.std(phases - np.concatenate([expected.c[::step], expected.s[::step]])) for step in (1, -1)]
         if gaps[0] > _MAX_PHASE_GAP or fractions[binning.pairs :].sum() < fractions.sum() / 2:
             remedy = (
-                "Its bins are numbered backwards: set reverse_bins."
+                "Its bins are numbered backwards: change reverse_bins."
                 if gaps[1] < _MAX_PHASE_GAP
-                else "Check the binning, the order and the sign of s_i."
+                else "Check that it is their own binning, the order and the sign of s_i."
             )
             raise InputError(
                 f"The values of {source} are far from what the {model.name} gives in this look-up table. {remedy}"

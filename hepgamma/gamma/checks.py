@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ MIN_B_EVENTS, MIN_SUMMED_B_EVENTS = 50, 200
 MIN_DOUBLE_TAGS, MIN_TAG_EVENTS = 1000, 200
 UNSETTLED_SIGN = (
     "The measured S does not resemble that of the amplitude model, so its sign, and with it γ against "
-    "180° − γ, is not settled. Check the samples' conventions, add double tags, or give a better model."
+    "180° − γ, is not settled. Look for a background or an efficiency that is left out, and check the "
+    "samples' conventions. Otherwise add double tags, or give a better model."
 )
-_SIGNIFICANCE = 5.0
+_SIGNIFICANCE, _MAX_SHARED = 5.0, 0.005
 _EVENTS_TO_JUDGE = 100_000
 # A D0 has 0.76 of its decays on its favoured side. Background or a few wrong tags take off a little.
 _MIN_SHARE_OF_ASYMMETRY = 0.4
@@ -50,6 +52,7 @@ def check_threshold_samples(
     for tag in cp_tags:
         _check_size(tag.sample, "CP tags", MIN_TAG_EVENTS)
     check_charm_samples(flavor, DalitzSample.join(sides[0]), DalitzSample.join(sides[1]), model)
+    check_distinct([tag.sample for tag in cp_tags])
     signal, tag_side = double_tags
     if len(signal) != len(tag_side):
         raise InputError(
@@ -68,6 +71,18 @@ def check_threshold_samples(
             f"The two D mesons in {signal.source} favour the same side of the Dalitz plot, and must favour opposite "
             "ones. Give s_plus and tag_s_plus both as m²(KS π+), by the pion's true charge."
         )
+
+
+def check_distinct(samples: Sequence[DalitzSample]) -> None:
+    """Refuse samples that share events, which would count twice and shrink the errors."""
+    keys = [np.unique(sample.s_plus + 1j * sample.s_minus) for sample in samples] if samples[1:] else []
+    for first, second in combinations(range(len(keys)), 2):
+        shared = len(np.intersect1d(keys[first], keys[second], assume_unique=True))
+        if shared > _MAX_SHARED * min(len(keys[first]), len(keys[second])) + 2:
+            raise InputError(
+                f"Two samples, from {samples[first].source} and {samples[second].source}, share {shared:,} events. "
+                "Give them different files, or cuts that exclude each other."
+            )
 
 
 def check_summed_b_sample(sample: DalitzSample, model: CharmInputs) -> None:

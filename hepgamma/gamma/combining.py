@@ -24,16 +24,24 @@ def read_measurement(path: FilePath) -> Estimate:
 
     That holds `names`, `value` and `covariance`; or several such entries, of which "FILE:ENTRY" picks one.
     """
+    return read_with_parts(path)[0]
+
+
+def read_with_parts(path: FilePath) -> tuple[Estimate, list[list[float]]]:
+    """`read_measurement`, and the (x±, y±) of the measurements that it was combined from, or else its own."""
     file, entry = os.fspath(path), ""
     if not os.path.exists(file) and ":" in file:
         file, _, entry = file.rpartition(":")
     found = read_json(os.path.join(file, "result.json") if os.path.isdir(file) else file)
     if found.get("blind"):
         raise InputError(f"{path} is blind, and holds no x± or y±.")
+    if any(str(note).startswith("DO NOT QUOTE") for note in found.get("notes") or ()):
+        raise InputError(f"The notes of {path} say not to quote it, so it cannot be combined.")
     if entry or all(isinstance(value, dict) and "names" in value for value in found.values()):
         if entry not in found:
             raise InputError(f"Pick an entry of {file}, as {file}:ENTRY. {suggestion(entry, found)}")
         found = found[entry]
+    parts = found.get("combined")
     try:
         if "parameters" in found:
             names, matrix = (found["covariance"]["cartesian"][key] for key in ("names", "matrix"))
@@ -46,12 +54,13 @@ def read_measurement(path: FilePath) -> Estimate:
         covariance = np.array(found["covariance"], float)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{path} must be a γ result, or hold `names`, and their `value` and `covariance` ({error})."
+            f"{path} must be the result of `gamma`, or hold `names`, and their `value` and `covariance`."
         ) from error
     if not (set(CARTESIAN) <= set(names) and np.all(np.abs(values) < 2)):
         raise InputError(f"{path} must give {', '.join(CARTESIAN)}, as plain numbers and not in units of 0.01.")
     estimate = Estimate(names, values, {"measurements": checked_covariance(covariance, len(names), str(path))})
-    return estimate.only([*CARTESIAN, *XI * (set(XI) <= set(names))])
+    estimate = estimate.only([*CARTESIAN, *XI * (set(XI) <= set(names))])
+    return estimate, parts or [estimate.values[:4].tolist()]
 
 
 def combine(measurements: Sequence[Estimate]) -> GammaFit:

@@ -15,7 +15,7 @@ from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs
 from hepgamma.dalitz.sample import DalitzSample, pooled
 from hepgamma.errors import FitError, InputError, suggestion
 from hepgamma.gamma.bias import expected_shift
-from hepgamma.gamma.checks import check_b_sample
+from hepgamma.gamma.checks import check_b_sample, check_distinct
 from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.intervals import Profile
 from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, polar_point
@@ -115,6 +115,7 @@ def fit_gamma(sample: DalitzSample | Sequence[DalitzSample], inputs: CharmInputs
     """
     _require_replicas(inputs)
     samples = [sample] if isinstance(sample, DalitzSample) else sample
+    check_distinct(samples)
     for one in samples:
         check_b_sample(one, inputs)
     by_charge = [[one.of_sign(charge) for one in samples] for charge in CHARGES]

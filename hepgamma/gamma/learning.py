@@ -11,6 +11,7 @@ import numpy as np
 from hepgamma._types import Array, Preset, Progress, no_progress
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.interference import Terms, cp_rate, flavor_rate
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.bias import bias_map
@@ -61,9 +62,10 @@ def learn_charm_inputs(
     bootstrapped = []
     for index in range(replicas):
         rng = np.random.default_rng([seed, _REPLICA, index])
+        pulls: dict[Efficiency, Array] = {}
         # As weights, an event's copies stay together, and so cannot reach both training and validation.
         resampled = [
-            (points, weights * rng.poisson(size=len(weights)) * _efficiency_variation(sample, rng))
+            (points, weights * rng.poisson(size=len(weights)) * _efficiency_variation(sample, pulls, rng))
             for (points, weights), sample in zip(samples, (flavor, cp_even, cp_odd), strict=True)
         ]
         bootstrapped.append(trainer.train(resampled, rng, stepping("Bootstrap replicas", index, replicas)))
@@ -90,10 +92,11 @@ def learn_charm_inputs(
     return replace(nominal, replicas=bootstrapped, bias=np.mean(maps, axis=0) if maps else None, provenance=provenance)
 
 
-def _efficiency_variation(sample: DalitzSample, rng: np.random.Generator) -> Array | float:
-    """Factors on the weights, as from another simulation of the sample's efficiency."""
-    errors = sample.efficiency and sample.efficiency.errors
-    if not errors:
+def _efficiency_variation(
+    sample: DalitzSample, pulls: dict[Efficiency, Array], rng: np.random.Generator
+) -> Array | float:
+    """Factors on the weights, as from another simulation. Samples that share a map share its `pulls`."""
+    if sample.efficiency is None or (errors := sample.efficiency.errors) is None:
         return 1.0
-    pulls = rng.normal(size=len(errors(sample.s_plus[:1], sample.s_minus[:1])))
-    return in_blocks(lambda block: np.exp(pulls @ errors(*block.T)), np.column_stack([sample.s_plus, sample.s_minus]))
+    own = pulls.setdefault(sample.efficiency, rng.normal(size=len(errors(sample.s_plus[:1], sample.s_minus[:1]))))
+    return in_blocks(lambda block: np.exp(own @ errors(*block.T)), np.column_stack([sample.s_plus, sample.s_minus]))

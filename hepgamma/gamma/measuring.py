@@ -22,7 +22,7 @@ from hepgamma.gamma.charm_sums import CharmSums
 from hepgamma.gamma.checks import CPTag, check_threshold_samples
 from hepgamma.gamma.config import SumsMethod
 from hepgamma.gamma.phase import LearnedPhase, fit_phase
-from hepgamma.gamma.sums import FOLDS, Role, measure_sums
+from hepgamma.gamma.sums import FOLDS, Role, deal_folds, measure_sums
 from hepgamma.gamma.weights import Weights
 from hepgamma.stats.weights import effective_size
 
@@ -100,7 +100,7 @@ def measure_charm(
     binning = _supported(binning, model, pairs) if method == "binned" else None
     roles = {name: (role, mesons) for name, role, mesons in samples.by_name()}
     events = {name: Located.of([one.as_d0() for one in mesons], binning) for name, (_, mesons) in roles.items()}
-    folds = {name: rng.permutation(np.arange(len(one), dtype=np.int32) % FOLDS) for name, one in events.items()}
+    folds = {name: deal_folds(mesons[0], rng) for name, (_, mesons) in roles.items()}
 
     weights = [Weights.bins(binning, model) if binning else Weights.fourier(model, 1 if few else 2)]
     if method == "weighted":

@@ -41,7 +41,7 @@ class Role(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """One fold of one sample, under the weights numbered `part`.
+    """One fold of one sample, under that fold's weights.
 
     `covariance` comes from the events themselves, and gives the errors. As the fit's `metric` it would rise and fall
     with the means and pull the fit, so that is the same covariance as the other folds have it.
@@ -49,11 +49,18 @@ class Sums:
     """
 
     role: Role
-    part: int
+    fold: int
     means: Array
     covariance: Array
     metric: Array
     responses: Mapping[str, Array] = field(default_factory=dict)
+
+
+def deal_folds(sample: DalitzSample, rng: np.random.Generator) -> Array:
+    """A fold for each event, at random but whatever the order of the rows."""
+    folds = np.empty(len(sample), np.int8)
+    folds[np.argsort(sample.s_plus)] = rng.permutation(np.arange(len(sample)) % FOLDS)
+    return folds
 
 
 def measure_sums(
@@ -79,7 +86,7 @@ def measure_sums(
         if efficiency and efficiency.errors:
             changes = sum(efficiency.errors(one.s_plus[outside], one.s_minus[outside]) for one in mesons)
             responses[key] = (changes @ spread).T / len(outside)
-        found.append(Sums(role, fold % len(weights), means, covariance, metric, responses))
+        found.append(Sums(role, fold, means, covariance, metric, responses))
     return found
 
 

@@ -21,6 +21,7 @@ from hepgamma.stats.estimate import Estimate
 from hepgamma.stats.newton import Expansion, minimize
 
 _MIN_LIKENESS = 0.5  # a cosine
+_MIN_LEFT_VARIANCE = 0.2  # a combination that the fit absorbs tests nothing
 _STEP = 1e-20  # of the complex-step derivative, which has no rounding error
 
 
@@ -56,11 +57,23 @@ def fit_sums(sums: Sequence[Sums], weights: Sequence[Weights]) -> Solution:
         sources["efficiency"] = pulls @ pulls.T
     estimate = Estimate(problem.names, point[: len(problem.names)], dict(sorted(sources.items())))
 
-    # The test takes the covariance of all folds, so that one rare event cannot pass for a bad fit.
-    test = problem.expand(point, [_whitening(((FOLDS - 1) * one.metric + one.covariance) / FOLDS) for one in sums])
-    chi2 = max(2 * test.value - float(test.gradient @ np.linalg.solve(test.hessian, test.gradient)), 0)
-    freedom = sum(len(one.means) for one in sums) - len(problem.names)
-    return Solution(estimate, Goodness(chi2, freedom, float(chdtrc(freedom, chi2)) if freedom else 1.0))
+    return Solution(estimate, _goodness(problem, sums, point))
+
+
+def _goodness(problem: _Problem, sums: Sequence[Sums], point: Array) -> Goodness:
+    """A χ² of the residuals, added over the folds of each sample, since a real fault moves them all alike."""
+    # With the covariance of all folds, one rare event cannot pass for a bad fit.
+    table = problem.whitened(point, [_whitening(((FOLDS - 1) * one.metric + one.covariance) / FOLDS) for one in sums])
+    fitted = np.linalg.qr(table[:, 1:])[0]
+    residuals = table[:, 0] - fitted @ (fitted.T @ table[:, 0])
+    labels = [(index - one.fold, row) for index, one in enumerate(sums) for row in range(len(one.means))]
+    groups = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+    adding = np.eye(groups.max() + 1)[groups].T / np.sqrt(np.bincount(groups))[:, None]
+    absorbed = adding @ fitted[: len(groups)]
+    variances, axes = np.linalg.eigh(np.eye(len(adding)) - absorbed @ absorbed.T)
+    free = variances > _MIN_LEFT_VARIANCE
+    chi2 = float(np.sum((axes[:, free].T @ adding @ residuals[: len(groups)]) ** 2 / variances[free]))
+    return Goodness(chi2, int(free.sum()), float(chdtrc(free.sum(), chi2)) if free.any() else 1.0)
 
 
 class _Problem:
@@ -84,10 +97,10 @@ class _Problem:
     def linearized(self, point: Array) -> Iterator[tuple[Array, Array]]:
         """For each of the sums, how far the expected means are from them, and the Jacobian of that."""
         for one in self._sums:
-            own, count = np.concatenate([self._physics, self._parts[one.part]]), len(self._physics)
+            own, count = np.concatenate([self._physics, self._parts[one.fold % len(self._parts)]]), len(self._physics)
             stepped = point[own] + 1j * _STEP * np.eye(len(own))
             xy = _xy(one, stepped[:, :count].T[..., None])
-            means = expected_means(one.role, self._weights[one.part], stepped[:, count:], xy)
+            means = expected_means(one.role, self._weights[one.fold % len(self._weights)], stepped[:, count:], xy)
             gap, jacobian = means[0].real - one.means, np.zeros((len(one.means), len(point)))
             jacobian[:, own] = means.imag.T / _STEP
             for key, response in one.responses.items():
@@ -102,11 +115,15 @@ class _Problem:
             if not fitted @ guessed > _MIN_LIKENESS * np.linalg.norm(fitted) * np.linalg.norm(guessed):
                 raise FitError(UNSETTLED_SIGN)
 
-    def expand(self, point: Array, whitening: Sequence[Array]) -> Expansion:
-        """Half the χ², with a unit Gaussian on each pull."""
+    def whitened(self, point: Array, whitening: Sequence[Array]) -> Array:
+        """The residuals beside their Jacobian, and below them a unit Gaussian on each pull."""
         priors = np.eye(len(point))[len(self.names) :]
         rows = [whiten @ np.column_stack(pair) for whiten, pair in zip(whitening, self.linearized(point), strict=True)]
-        table = np.vstack([*rows, np.column_stack([priors @ point, priors])])
+        return np.vstack([*rows, np.column_stack([priors @ point, priors])])
+
+    def expand(self, point: Array, whitening: Sequence[Array]) -> Expansion:
+        """Half the χ²."""
+        table = self.whitened(point, whitening)
         products = table.T @ table
         return Expansion(point, float(products[0, 0] / 2), products[0, 1:], products[1:, 1:])
 
@@ -129,12 +146,13 @@ def noise_shares(sums: Sequence[Sums], weights: Sequence[Weights], estimate: Est
     ends = np.cumsum([len(point) - sum(sizes), *sizes])
     apparent, noise = np.zeros((2, 2))
     for one in (one for one in sums if one.role.kind == "dk"):
-        own = slice(ends[one.part], ends[one.part + 1])
+        part = one.fold % len(weights)
+        own = slice(ends[part], ends[part + 1])
         varied = point[own] + np.vstack(
-            [0 * point[own], np.linalg.cholesky(covariance[own, own] + 1e-14 * np.eye(sizes[one.part])).T]
+            [0 * point[own], np.linalg.cholesky(covariance[own, own] + 1e-14 * np.eye(sizes[part])).T]
         )
         for axis, step in enumerate(1j * _STEP * np.eye(2)):
-            slopes = expected_means(one.role, weights[one.part], varied, _xy(one, point[: ends[0]]) + step).imag / _STEP
+            slopes = expected_means(one.role, weights[part], varied, _xy(one, point[: ends[0]]) + step).imag / _STEP
             slopes[1:] -= slopes[0]
             squares = np.sum(slopes.T * np.linalg.solve(one.metric, slopes.T), axis=0)
             apparent[axis], noise[axis] = apparent[axis] + squares[0], noise[axis] + squares[1:].sum()

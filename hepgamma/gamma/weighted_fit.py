@@ -13,10 +13,10 @@ from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.cells import Located
 from hepgamma.gamma.charm_sums import CharmSums
-from hepgamma.gamma.checks import check_summed_b_sample
+from hepgamma.gamma.checks import check_distinct, check_summed_b_sample
 from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.rates import CARTESIAN, CHARGES, XI
-from hepgamma.gamma.sums import FOLDS, Role, measure_sums
+from hepgamma.gamma.sums import Role, deal_folds, measure_sums
 from hepgamma.gamma.sums_fit import fit_sums, noise_shares
 
 MAX_NOISE = 0.1
@@ -43,6 +43,7 @@ def fit_weighted(
     if not any(kind == "dk" for kind, _ in samples):
         raise InputError("γ needs at least one sample of B± → D K±.")
     model, rng, sums = amplitude or Belle2018(), np.random.default_rng([seed, *b"b folds"]), list(charm.sums)
+    check_distinct([sample for _, sample in samples])
     maps = [sample.efficiency for _, sample in samples]
     for kind, sample in samples:
         if sample.phase_space != charm.phase_space:
@@ -52,7 +53,7 @@ def fit_weighted(
         check_summed_b_sample(sample, model)
         for charge in CHARGES:
             part = sample.of_sign(charge)
-            events, folds = Located.of([part], charm.weights[0].binning), rng.permutation(np.arange(len(part)) % FOLDS)
+            events, folds = Located.of([part], charm.weights[0].binning), deal_folds(part, rng)
             role = Role("dk" if kind == "dk" else "dpi", charge)
             sums += measure_sums(role, [part], events, folds, charm.weights, f"b {maps.index(sample.efficiency)}")
     estimate, goodness = fit_sums(sums, charm.weights)

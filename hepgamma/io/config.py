@@ -15,6 +15,8 @@ from hepgamma._types import FilePath
 from hepgamma.errors import InputError, suggestion
 from hepgamma.io.expression import Expression
 
+_PLAINER = {"missing": "This key is required.", "model_type": "This must be a table, as in { key = ... }."}
+
 
 class Table(BaseModel):
     """A TOML table that refuses keys it does not know."""
@@ -39,11 +41,7 @@ class Table(BaseModel):
         except ValidationError as error:
             problems = [
                 f"{'.'.join(str(part) for part in problem['loc'] if part != 0) or 'top level'}: "
-                + (
-                    "This key is required."
-                    if problem["type"] == "missing"
-                    else problem["msg"].removeprefix("Value error, ")
-                )
+                + _PLAINER.get(problem["type"], problem["msg"].removeprefix("Value error, "))
                 for problem in error.errors()
             ]
             raise InputError(f"In {source}, " + "\n".join(problems)) from None

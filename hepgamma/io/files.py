@@ -132,8 +132,7 @@ def read_th2(file: str, name: str | None) -> tuple[Array, Array, Array]:
     with _open(file) as directory, _reading(file):
         names = directory.keys(filter_classname="TH2*", cycle=False)
         if name not in names and (name or len(names) != 1):
-            raise InputError(
-                f"{file} has {len(names)} TH2 histograms, and one must be named. {suggestion(name or '', names)}"
-            )
+            problem = f"no TH2 named {name!r}" if name else f"{len(names)} TH2 histograms, and one must be named"
+            raise InputError(f"{file} has {problem}. {suggestion(name or '', names)}")
         values, x_edges, y_edges = directory[name or names[0]].to_numpy()
         return values.astype(float), x_edges, y_edges

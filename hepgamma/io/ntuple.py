@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -72,6 +73,14 @@ class Ntuple:
 
         shared = {branch: partial(ambiguous, branch) for branch in self._readers.keys() & friend.branches}
         return Ntuple(self.label, self.entries, {**self._readers, **friend._readers, **shared}, self.identity)
+
+    def checksum(self) -> str:
+        """What stands in for the identity of arrays in memory."""
+        value = 0
+        for branch in self.branches:
+            for buffer in ak.to_buffers(ak.to_packed(self.read(branch, 0, self.entries)))[2].values():
+                value = zlib.crc32(np.ascontiguousarray(buffer).data, value)
+        return f"{value:08x}"
 
     def require(self, branches: Collection[str]) -> None:
         """Refuse a name that is no branch."""

@@ -31,6 +31,13 @@ def prepare_folder(folder: FilePath, names: Iterable[str], overwrite: bool = Fal
     return folder
 
 
+def prepare_file(path: FilePath, inputs: Iterable[FilePath], overwrite: bool = False) -> None:
+    """`prepare_folder` for one file, which even with `overwrite` must not be one of the job's inputs."""
+    if os.path.realpath(path) in map(os.path.realpath, inputs):
+        raise InputError(f"{path} is an input, and must not be replaced. Choose another place.")
+    prepare_folder(Path(path).parent, [Path(path).name], overwrite)
+
+
 @contextmanager
 def atomic_path(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
     """A scratch file to write, which takes the place of `path` when the block ends without an error."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Self
 
 import awkward as ak
@@ -41,9 +42,10 @@ class Layout:
         self._ntuple, self._columns = ntuple, columns
         self._spelt = {branch.lower(): branch for branch in ntuple.branches} | {name: name for name in ntuple.branches}
         charge = columns.get("charge", "charge")
-        self._ranks = 0
-        while f"{charge}_rank{self._ranks + 1}" in self._spelt:
-            self._ranks += 1
+        self._first = 0 if f"{charge}_rank0" in self._spelt else 1
+        self._ranks = next(
+            count for count in itertools.count() if f"{charge}_rank{self._first + count}" not in self._spelt
+        )
         self._prefix = "" if self._ranks else self._find_prefix()
 
     def has(self, name: str) -> bool:
@@ -53,7 +55,9 @@ class Layout:
     def require(self, names: tuple[str, ...], why: str) -> None:
         """Refuse a tree that lacks one of these inputs per track."""
         if missing := [name for name in names if not self.has(name)]:
-            wanted = self._columns.get(missing[0]) or self._prefix + missing[0] + "_rank1" * bool(self._ranks)
+            wanted = self._columns.get(missing[0]) or self._prefix + missing[0] + f"_rank{self._first}" * bool(
+                self._ranks
+            )
             raise InputError(
                 f"{self._ntuple.label} has no track column {wanted!r}"
                 + (f" (nor {', '.join(missing[1:])})" if missing[1:] else "")
@@ -66,25 +70,30 @@ class Layout:
         return (self._read_flat if self._ranks else self._read_lists)(names, start, stop)
 
     def _find_prefix(self) -> str:
-        if named := [(name, self._columns[name]) for name in REQUIRED if name in self._columns]:
-            name, branch = named[0]
-            return branch[: -len(name)] if branch.lower().endswith(name) else ""
+        others = [name for name in REQUIRED if name not in self._columns]
+        for name in (name for name in REQUIRED if name in self._columns):
+            prefix = self._columns[name][: -len(name)]
+            if self._columns[name].lower().endswith(name) and all(
+                (prefix + other).lower() in self._spelt for other in others
+            ):
+                return prefix
+        key = others[0] if others else "px"
         found = [
-            branch[:-2]
+            branch[: -len(key)]
             for branch in self._ntuple.branches
-            if branch.lower().endswith("px") and self._ntuple.read(branch, 0, 1).ndim > 1
+            if others and branch.lower().endswith(key) and self._ntuple.read(branch, 0, 1).ndim > 1
         ]
         charged = [prefix for prefix in found if f"{prefix}charge".lower() in self._spelt] or found[:1]
         if len(charged) > 1:
             raise InputError(
-                f"{self._ntuple.label} has several lists of tracks: {', '.join(f'{prefix}px' for prefix in charged)}. "
+                f"{self._ntuple.label} has several lists of tracks: {', '.join(prefix + key for prefix in charged)}. "
                 'Name the rest of the event with --column px=BRANCH (columns={"px": ...} in Python).'
             )
         return charged[0] if charged else ""
 
     def _branch(self, name: str) -> str | None:
         stems = [self._columns[name]] if name in self._columns else [self._prefix + name, name]
-        endings = ["_c_rank1", "_rank1"] if self._ranks else [""]
+        endings = [f"_c_rank{self._first}", f"_rank{self._first}"] if self._ranks else [""]
         spellings = (spelling for stem in stems for end in endings for spelling in (stem + end, (stem + end).lower()))
         found = next((self._spelt[spelling] for spelling in spellings if spelling in self._spelt), None)
         # A branch without the prefix may be the signal B's, with one value per event.
@@ -109,17 +118,21 @@ class Layout:
 
     def _read_flat(self, names: tuple[str, ...], start: int, stop: int) -> Events:
         def table(name: str, ranks: int) -> Array:
-            branches = [f"{str(self._branch(name))[:-1]}{rank + 1}" for rank in range(ranks)]
+            branches = [f"{str(self._branch(name))[:-1]}{self._first + rank}" for rank in range(ranks)]
             self._ntuple.require(branches)
             return np.array([self._numbers(branch, self._ntuple.read(branch, start, stop)) for branch in branches]).T
 
-        charges = np.nan_to_num(table("charge", self._ranks))
+        charges = table("charge", self._ranks)
+        # An empty rank holds 0, NaN or a sentinel. One with a momentum stays, for the selection to count.
+        momenta = np.abs(table("pz", self._ranks))
+        is_empty = (np.abs(charges) != 1) & ~((momenta > 0) & (momenta != np.abs(charges)))
         # Ranks that no event fills need not be read.
-        filled = charges[:, : np.flatnonzero(charges.any(axis=0)).max(initial=0) + 1] != 0
-        charge, tracks = charges[charges != 0], {}
+        filled = ~is_empty[:, : np.flatnonzero(~is_empty.all(axis=0)).max(initial=0) + 1]
+        charge, tracks = charges[~is_empty], {}
         for name in names:
             values = charge if name == "charge" else table(name, filled.shape[1])[filled]
-            tracks[name] = values * charge if str(self._branch(name)).endswith("_c_rank1") else values
+            is_signed = str(self._branch(name))[:-1].endswith("_c_rank") and not name.endswith("_c")
+            tracks[name] = values * charge if is_signed else values
         return Events(filled.sum(axis=1), tracks, {})
 
     def _numbers(self, branch: str, values: ak.Array) -> Array:

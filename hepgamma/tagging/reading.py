@@ -19,16 +19,17 @@ from hepgamma.io.rows import RowCounts
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.inputs import Inputs, Layout
 from hepgamma.tagging.names import CATEGORIES, MOMENTUM, PHOTONS, PID
-from hepgamma.tagging.selection import NO_TRACK, TOO_SLOW, momentum_of, select_tracks
+from hepgamma.tagging.selection import NO_TRACK, TOO_SLOW, select_tracks
 
 Data: TypeAlias = Any
 """A path, a glob or a list of them; or an awkward array of events, or a dict of arrays."""
 CHUNK_EVENTS = 100_000
-_LABELS = {name: name for name in ("flavor", "flavour", "qrCombined", "mcFlavorOfOtherB", "qrMC")} | {
+LABELS = {name: name for name in ("flavor", "flavour", "qrCombined", "mcFlavorOfOtherB", "qrMC")} | {
     "qrCombined_bit": "2 * qrCombined_bit - 1"
 }
 _RANGES = dict.fromkeys(PID, (0, 1)) | dict.fromkeys(CATEGORIES, (-1, 1))
-_GEV_CEILING = 50  # above this typical momentum the unit can only be MeV
+_GEV_CEILING = 40  # above this typical momentum the unit can only be MeV
+_SENTINEL = -999
 _FEW, _ENOUGH_TRACKS = 20, 1000
 
 
@@ -43,23 +44,28 @@ class Counts:
         return f"events: {self.events}\ntracks: {self.tracks}"
 
 
+def files_of(data: Data) -> list[str]:
+    """The files that `data` names, or none if it is arrays."""
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    is_paths = isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)
+    return find_files([os.fspath(path) for path in paths]) if is_paths else []
+
+
 def ntuples_of(data: Data, tree: str | None = None) -> Iterator[Ntuple]:
     """Each file's tree in turn, or the arrays as one."""
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
-        for file in find_files([os.fspath(path) for path in paths]):
-            with open_ntuple(file, tree) as ntuple:
-                yield ntuple
-    else:
+    for file in (files := files_of(data)):
+        with open_ntuple(file, tree) as ntuple:
+            yield ntuple
+    if not files:
         yield Ntuple.of_arrays(data)
 
 
 def label_of(ntuple: Ntuple, flavor: str | None) -> str:
     """The branch or expression of the true flavour: the one given, or one of the usual names."""
-    label = flavor or next((text for name, text in _LABELS.items() if name in ntuple.branches), None)
+    label = flavor or next((text for name, text in LABELS.items() if name in ntuple.branches), None)
     if label is None:
         raise InputError(
-            f"{ntuple.label} has none of the usual branches for the true flavour ({', '.join(_LABELS)}). Name one "
+            f"{ntuple.label} has none of the usual branches for the true flavour ({', '.join(LABELS)}). Name one "
             f"that is +1 for a B0 and −1 for an anti-B0 with --flavor. {suggestion('flavor', ntuple.branches)}"
         )
     return label
@@ -109,11 +115,15 @@ def read_events(
     chunks = ntuple.chunks(wanted, selection, counts.events, wanted, CHUNK_EVENTS)
     for start, columns in zip(itertools.count(0, CHUNK_EVENTS), chunks):
         columns = known_flavors(columns, counts.events) if labelled else columns
+        columns = {
+            name: np.where(values == _SENTINEL, np.nan, values) if name in inputs.event else values
+            for name, values in columns.items()
+        }
         events = layout.read(inputs.tracks, start, min(start + CHUNK_EVENTS, ntuple.entries))
         rows = columns.pop("row") - first_row - start
         events = replace(events if len(rows) == len(events) else events.take(rows), columns=columns)
         events = select_tracks(_in_gev(events), counts.tracks, inputs.track_cuts)
-        _check_survivors(counts.tracks, ntuple.label)
+        _check_survivors(counts.tracks, events.tracks["charge"], ntuple.label)
         counts.events.note(events.counts == 0, "without a track")
         yield Events(
             events.counts,
@@ -122,10 +132,11 @@ def read_events(
         )
 
 
-def _check_survivors(tracks: RowCounts, source: str) -> None:
+def _check_survivors(tracks: RowCounts, charges: Array, source: str) -> None:
     # Slots without a charge may be padding, and say nothing about the cuts.
     real = tracks.read - tracks.dropped[NO_TRACK] - tracks.dropped[TOO_SLOW]
-    if tracks.read > _ENOUGH_TRACKS and tracks.used <= 0.2 * real:
+    has_one_sign = len(charges) > _ENOUGH_TRACKS / 5 and np.ptp(charges) == 0
+    if has_one_sign or (tracks.read > _ENOUGH_TRACKS and tracks.used <= 0.2 * real):
         raise InputError(
             f"Few tracks of {source} are usable ({tracks}). The charge must be ±1, and dx, dy and dz in cm from the "
             "interaction point. For another detector than Belle II, train with --no-track-cuts (track_cuts=False)."
@@ -133,20 +144,23 @@ def _check_survivors(tracks: RowCounts, source: str) -> None:
 
 
 def _in_gev(events: Events) -> Events:
-    sample = momentum_of({name: events.tracks[name][:20_000] for name in MOMENTUM})
-    if not np.any(sample > 0) or np.median(sample[sample > 0]) < _GEV_CEILING:
-        return events
-    photons = {name: events.columns[name] / 1000 for name in PHOTONS if name in events.columns}
-    scaled = events.with_tracks({name: events.tracks[name] / 1000 for name in MOMENTUM})
-    return replace(scaled, columns=events.columns | photons)
+    def scaled(columns: dict[str, Array], names: tuple[str, ...], real: Array | bool) -> dict[str, Array]:
+        names = tuple(name for name in names if name in columns)
+        sizes = np.max([np.abs(columns[name][:20_000]) for name in names], axis=0) if names else np.zeros(0)
+        is_mev = np.any(known := real & (sizes > 0)) and np.median(sizes[known]) > _GEV_CEILING
+        return columns | {name: columns[name] / 1000 for name in names if is_mev}
+
+    # Padding may hold any number.
+    tracks = scaled(events.tracks, MOMENTUM, np.abs(events.tracks["charge"][:20_000]) == 1)
+    return Events(events.counts, tracks, scaled(events.columns, PHOTONS, True))
 
 
 def _completed(columns: dict[str, Array], counts: RowCounts, source: str) -> dict[str, Array]:
-    """Missing values become 0, as in basf2. So do sentinels such as −999 where a probability belongs."""
+    """Missing values become 0, as in basf2. So does −999, and any sentinel where a probability belongs."""
     completed = {}
     for name, values in columns.items():
         low, high = _RANGES.get(name, (-1e30, 1e30))
-        missing = ~((values >= low - 1e-4) & (values <= high + 1e-4))
+        missing = ~((values >= low - 1e-4) & (values <= high + 1e-4)) | (values == _SENTINEL)
         if missing.any():
             # A sentinel is one value. Many different ones mean another quantity.
             strange = np.unique(values[missing & np.isfinite(values)])

@@ -8,11 +8,12 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from hepgamma.errors import InputError, suggestion
 from hepgamma.io.config import RowSelection, Table
+from hepgamma.io.expression import Expression
 from hepgamma.io.ntuple import Ntuple
 from hepgamma.tagging.frames import BELLE_II_BOOST
 from hepgamma.tagging.inputs import Inputs, Layout
 from hepgamma.tagging.names import CATEGORIES, PHOTONS, PID, POCA, REQUIRED, TRUTH
-from hepgamma.tagging.reading import label_of
+from hepgamma.tagging.reading import LABELS, label_of
 
 Model = Literal["pair-net", "gflat", "category"]
 
@@ -55,8 +56,11 @@ class Recipe(Table):
         layout.require(
             (*self.track_features, *(name for name in self.columns if name in (*POCA, *PID))), "was asked for"
         )
-        if label_of(ntuple, self.flavor) in (self.columns.get(name, name) for name in self.event_features):
-            raise InputError("The true flavour cannot be a feature. Leave it out.")
+        label = label_of(ntuple, self.flavor)
+        truths = {*LABELS, *([label] if label in ntuple.branches else Expression(label).branches)}
+        for text in (self.columns.get(name, name) for name in self.event_features):
+            if truths & ({text} if text in ntuple.branches else set(Expression(text).branches)):
+                raise InputError(f"{text!r} tells the true flavour, and cannot be a feature. Leave it out.")
         has_photons = any(name in self.columns or name in ntuple.branches for name in PHOTONS)
         own_categories = self.model != "pair-net" and not any(map(layout.has, CATEGORIES))
         if self.model == "pair-net":

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hepgamma._types import Array, FilePath
-from hepgamma.errors import InputError
+from hepgamma.errors import InputError, suggestion
 from hepgamma.io.archive import State, load_archive, save_archive
 from hepgamma.io.ntuple import Ntuple
 from hepgamma.tagging.events import Events
-from hepgamma.tagging.inputs import Inputs, Layout
+from hepgamma.tagging.inputs import Inputs
 from hepgamma.tagging.names import CATEGORIES, MOMENTUM, PID, POCA
 from hepgamma.tagging.reading import Counts, Data, ntuples_of, read_events
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # How far an input's typical size may be from the training's before it is taken for another unit or quantity.
 _TOLERANCES = dict.fromkeys((*MOMENTUM, *POCA), 4.0) | dict.fromkeys((*PID, *CATEGORIES), math.inf)
-_OTHER_TOLERANCE, _ENOUGH_TO_TELL, _SIZE_SAMPLE = 8.0, 1000, 20_000
+_OTHER_TOLERANCE, _ENOUGH_TO_TELL, _SIZE_SAMPLE = 8.0, 100, 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,14 +53,9 @@ class Tagger:
         self, ntuple: Ntuple, counts: Counts, columns: Mapping[str, str] | None = None, **selection: Any
     ) -> Iterator[Events]:
         """Chunks of events with every input, the categories included. `selection` goes to `read_events`."""
-        # The training's branch names still hold, unless this tree has none of them.
-        trained = {
-            name: branch
-            for name, branch in self.inputs.columns.items()
-            if name in (*self.inputs.tracks, *self.inputs.event)
-        }
-        known = any(branch in ntuple.branches or Layout(ntuple, trained).has(name) for name, branch in trained.items())
-        inputs = self.inputs.model_copy(update={"columns": (trained if known else {}) | dict(columns or {})})
+        for name in (columns or {}).keys() - (needed := (*self.inputs.tracks, *self.inputs.event)):
+            raise InputError(f"This tagger has no input {name!r} to give a column for. {suggestion(name, needed)}")
+        inputs = self.inputs.model_copy(update={"columns": self.inputs.columns | dict(columns or {})})
         for events in read_events(ntuple, inputs, counts, **selection):
             self._check_sizes(events, ntuple.label)
             yield self.categories.add_to(events) if self.categories else events
@@ -111,7 +106,9 @@ class Tagger:
             return
         for name, size in typical_sizes(events, self.inputs).items():
             trained, tolerance = self.sizes[name], _TOLERANCES.get(name, _OTHER_TOLERANCE)
-            if trained and not trained / tolerance < size < trained * tolerance:
+            # An input that is often 0 takes more events to miss.
+            is_telling = trained and (size or len(events) >= 10 * _ENOUGH_TO_TELL)
+            if is_telling and not trained / tolerance < size < trained * tolerance:
                 found = f"is typically {size:.2g}" if size else "is missing or 0 throughout"
                 raise InputError(
                     f"{name} in {source} {found}, but was typically {trained:.2g} in the training. Check that it is "

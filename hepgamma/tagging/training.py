@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,11 +16,11 @@ from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
 from hepgamma.io.workspace import Workspace
-from hepgamma.io.writing import prepare_folder
+from hepgamma.io.writing import prepare_file
 from hepgamma.tagging.events import FOLDS, Events
 from hepgamma.tagging.inputs import Inputs, Layout
 from hepgamma.tagging.names import CATEGORIES, TRUTH
-from hepgamma.tagging.reading import Counts, Data, count_flavors, ntuples_of, read_events, require_both_labels
+from hepgamma.tagging.reading import Counts, Data, count_flavors, files_of, ntuples_of, read_events, require_both_labels
 from hepgamma.tagging.recipe import Recipe
 from hepgamma.tagging.shards import Shards
 from hepgamma.tagging.tagger import Tagger, typical_sizes
@@ -46,7 +45,7 @@ def train_tagger(
     """
     recipe = Recipe.from_dict(options, source="the options")
     if out is not None:
-        prepare_folder(Path(out).parent, [Path(out).name], overwrite)
+        prepare_file(out, files_of(data), overwrite)
     inputs, own_categories, sources = _survey(data, recipe)
     job = {"recipe": recipe.model_dump(), "sources": sources, "hepgamma": __version__}
     with ExitStack() as stack:
@@ -82,10 +81,7 @@ def _survey(data: Data, recipe: Recipe) -> tuple[Inputs, bool, list[dict[str, An
             found = found or recipe.inputs_in(ntuple)
             layout = Layout(ntuple, recipe.columns)
             layout.require(found[0].tracks, "the first file has")
-            identity = ntuple.identity or str(
-                zlib.crc32(layout.read(("px",), 0, ntuple.entries).tracks["px"].tobytes())
-            )
-            sources.append({"identity": identity, "entries": ntuple.entries})
+            sources.append({"identity": ntuple.identity or ntuple.checksum(), "entries": ntuple.entries})
     if found is None:
         raise InputError(f"{ntuple.label} has no rows. Check the files and the tree.")
     return *found, sources
@@ -108,7 +104,8 @@ def _prepare(data: Data, recipe: Recipe, inputs: Inputs, shards: Shards, entries
 
     shards.deal(chunks(), entries, rng)
     source = labels[0] + f" and {len(labels) - 1} more" * (len(labels) > 1)
-    require_both_labels(flavors, source, counts.events)
+    if counts.tracks.used:
+        require_both_labels(flavors, source, counts.events)
     if flavors.min() < MIN_EVENTS or not shards.validation().counts.any():
         raise InputError(
             f"{source} has too few events with tracks ({counts.events}). Give {MIN_EVENTS} or more of each flavour."
