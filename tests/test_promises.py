@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hepgamma import decaytime, flows, gamma
+from hepgamma import dalitz, decaytime, flows, gamma, tagging
 from hepgamma.gamma.bias import expected_shift
 
 ROOT = Path(__file__).parents[1]
@@ -47,5 +47,12 @@ def test_released_formats_load(folder):
         inputs = gamma.LearnedInputs.load(folder / f"{method}.npz")
         shift = expected_shift(inputs, np.array([-0.09, -0.03, 0.05, 0.08]))
         found[method] = [*np.ravel(inputs.replicas[0].square_terms(POINTS)), *shift]
+    samples = np.load(folder / "samples.npz")
+    b = dalitz.DalitzSample.from_arrays(*samples["b"])
+    for method in ("binned", "weighted"):
+        found[method] = gamma.fit_weighted(b, gamma.CharmSums.load(folder / f"{method}.npz")).cartesian.values
+    events = {name: samples[name] for name in samples if name != "b"}
+    pair_net, gflat = (tagging.Tagger.load(folder / f"{model}.npz") for model in ("pair-net", "gflat"))
+    found |= {tagger.model: tagger.predict(events) for tagger in (pair_net, gflat, gflat.baseline)}
     for name, values in json.loads((folder / "expected.json").read_text()).items():
         np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4)

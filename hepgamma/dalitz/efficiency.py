@@ -58,7 +58,9 @@ class Efficiency:
         extended = partial(_polynomials, space=space, degree=degree + 2)
         at_nodes, shares = extended(*nodes), weights / weights.sum()
         blocks = [slice(start, start + _BLOCK) for start in range(0, len(shares), _BLOCK)]
-        means = sum(extended(simulated.s_plus[rows], simulated.s_minus[rows]) @ shares[rows] for rows in blocks)
+        means = np.sum(
+            [extended(simulated.s_plus[rows], simulated.s_minus[rows]) @ shares[rows] for rows in blocks], axis=0
+        )
         # Weights that flatten a simulation depend on the position, so the errors need the sandwich.
         rows = slice(None, None, len(blocks))
         spread = (extended(simulated.s_plus[rows], simulated.s_minus[rows]) - np.c_[means]) * shares[rows]
