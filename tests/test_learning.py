@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hepgamma import InputError, dalitz, gamma
+from hepgamma import InputError, dalitz, gamma, simulate
 from hepgamma.dalitz.interference import SQUARE_GRID
 from hepgamma.flows import Schedule
 from hepgamma.gamma.bias import bias_map, expected_shift
@@ -131,3 +131,13 @@ def test_wrong_charm_samples_are_refused_before_training(charm):
     for message, samples in cases.items():
         with pytest.raises(InputError, match=message):
             gamma.learn_charm_inputs(*samples, progress=lambda task, done: pytest.fail("training started"))
+
+
+def test_the_error_covers_the_bias_when_the_truth_is_not_the_model():
+    truth = dalitz.Belle2018({"rho(770)": np.exp(0.7j), "K*(892)+": np.exp(-1j), "pipi S-wave": np.exp(-0.4j)})
+    charm = simulate.flavor_tags(truth, 50_000, 1), *(simulate.cp_tags(truth, cp, 8000, 3 + cp) for cp in (+1, -1))
+    fit = gamma.fit_gamma(simulate.b_decays(truth, 200_000, seed=5), gamma.learn_charm_inputs(*charm, replicas=3))
+    shifts = np.array([fit.value("gamma"), fit.value("delta_B")]) - np.radians([70, 130])
+    estimated = np.array([fit.error(name, "learning_bias") for name in ("gamma", "delta_B")])
+    assert np.degrees(np.linalg.norm(shifts)) > 3
+    assert np.linalg.norm(estimated) == pytest.approx(np.linalg.norm(shifts), rel=0.4)

@@ -54,4 +54,4 @@ class Located:
 
     def thinned(self, count: int) -> Located:
         """At most this many events, spread evenly over the sample."""
-        return self.take(slice(None, None, -(-len(self) // count)))
+        return self.take(slice(None, None, len(self) // count + 1))

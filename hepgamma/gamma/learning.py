@@ -13,11 +13,14 @@ from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.belle2018 import Belle2018
 from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.interference import Terms, cp_rate, flavor_rate
+from hepgamma.dalitz.phase_space import mirror
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.bias import bias_map
+from hepgamma.gamma.cells import HALF_POINTS, Located
 from hepgamma.gamma.checks import check_charm_samples
 from hepgamma.gamma.config import LearnedMethod, Learning
 from hepgamma.gamma.learned import LearnedInputs
+from hepgamma.gamma.phase import adapted
 from hepgamma.gamma.trainer import Trainer
 from hepgamma.stats.grid import in_blocks
 from hepgamma.stats.weights import effective_size
@@ -44,7 +47,8 @@ def learn_charm_inputs(
     statistics, and on half as many toys of the same sizes, for their bias. `replicas=0` skips
     both, and gives inputs that can be plotted and sampled but that `fit_gamma` refuses.
 
-    `amplitude`, by default the Belle 2018 model, gives the sign of S and the truth of those toys.
+    `amplitude`, by default the Belle 2018 model, gives the sign of S. It is also the truth of those
+    toys, after it is adapted to the flavour tags if the CP tags then fit it better.
     """
     settings = Learning.from_dict(
         {"method": method, "preset": preset, "replicas": replicas, "seed": seed}, source="the arguments"
@@ -73,18 +77,26 @@ def learn_charm_inputs(
     del samples
 
     maps, toys = [], max(replicas // 2, min(replicas, 3))
+    # Where the data differ from the model, so does their sign of S. Toys of the model itself would miss that bias.
+    tags = [(Located.of([sample]), cp) for sample, cp in ((cp_even, +1), (cp_odd, -1))]
+    truth = (
+        adapted(model, nominal.flavor.prob(HALF_POINTS), nominal.flavor.prob(mirror(HALF_POINTS)), tags)
+        if toys
+        else model
+    )
     for index in range(toys):
         rng = np.random.default_rng([seed, _CLOSURE, index])
         drawn = [
-            (model.sample(rate, round(size), rng), np.broadcast_to(1.0, round(size)))
+            (truth.sample(rate, round(size), rng), np.broadcast_to(1.0, round(size)))
             for rate, size in zip(_RATES, sizes, strict=True)
         ]
-        maps.append(bias_map(trainer.train(drawn, rng, stepping("Toys for the bias", index, toys)), model))
+        maps.append(bias_map(trainer.train(drawn, rng, stepping("Toys for the bias", index, toys)), truth))
         del drawn
 
     read = {"flavor": flavor, "cp_even": cp_even, "cp_odd": cp_odd}
     provenance = settings.model_dump() | {
         "bias_toys": toys,
+        "adapted_toys": truth is not model,
         "flavor_size": sizes[0],
         "amplitude": model.name,
         "samples": {name: sample.summary() for name, sample in read.items()},

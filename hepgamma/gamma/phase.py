@@ -70,12 +70,12 @@ class PhaseNetwork(NamedTuple):
 
     def phase(self, weights: Array) -> Array:
         """Δδ in each cell."""
-        near, far = self._amplitudes(weights)
+        near, far = self.amplitudes(weights)
         return np.angle(near * far.conj()) + self.bumps @ weights[2 * self.units.shape[2] :].astype(np.float32)
 
     def slopes(self, weights: Array) -> Array:
         """The (cells, weights) derivatives of Δδ, bounded near the zeros."""
-        amplitudes = self._amplitudes(weights)
+        amplitudes = self.amplitudes(weights)
         inverse = (amplitudes.conj() / (np.abs(amplitudes) ** 2 + np.float32(_SOFTENING)))[..., None]
         return np.hstack([(self.units[0] * inverse[0] - self.units[1] * inverse[1]).view(np.float32), self.bumps])
 
@@ -87,7 +87,7 @@ class PhaseNetwork(NamedTuple):
             np.sqrt(areas / areas.sum()).astype(np.float32),
         )
         for ridge in _RIDGES:
-            amplitudes = self._amplitudes(weights)
+            amplitudes = self.amplitudes(weights)
             found = np.abs(amplitudes) + np.float32(1e-9)
             slopes = (
                 (self.units * (1j * root * amplitudes.conj() / found)[..., None]).view(np.float32).reshape(-1, count)
@@ -96,7 +96,8 @@ class PhaseNetwork(NamedTuple):
             weights[:count] -= np.linalg.solve(slopes.T @ slopes + 2 * ridge * np.eye(count), gradient)
         return weights
 
-    def _amplitudes(self, weights: Array) -> Array:
+    def amplitudes(self, weights: Array) -> Array:
+        """B and B̄ in each cell."""
         imaginary, real = weights[: 2 * self.units.shape[2]].reshape(-1, 2).T
         return self.start + self.units @ (real + 1j * imaginary).astype(np.complex64)
 
@@ -129,9 +130,7 @@ def fit_phase(
     whole = network_for(model)
     likelihood = _Likelihood(whole, k, k_bar, cp_tags, double_tags)
     # Far from the truth the likelihood has many minima. The amplitude that best gives K is often a better start.
-    areas = model.phase_space.jacobian(HALF_POINTS)
-    sizes = np.sqrt(np.array([k, k_bar]) / areas * (2 * areas.sum() / np.sum(k + k_bar)))[:, _NORMALIZATION]
-    matched = whole.at(np.arange(len(k))[_NORMALIZATION]).matching(sizes, areas[_NORMALIZATION])
+    matched = _matched(model, k, k_bar)
     center = min(0 * matched, matched, key=likelihood.value)
     groups, offsets = whole.groups, 0 * center
     precision = np.full(len(groups), _FIRST_WIDTH**-2)
@@ -154,6 +153,25 @@ def fit_phase(
     if abs(agreement) < _MIN_AGREEMENT:
         raise FitError(UNSETTLED_SIGN)
     return LearnedPhase(k, k_bar, delta if agreement >= 0 else -delta, model.phase_space)
+
+
+def adapted(model: AmplitudeModel, k: Array, k_bar: Array, cp_tags: Sequence[tuple[Located, float]]) -> CharmInputs:
+    """The amplitude that best gives this K if it fits the CP tags better than the model does, or else the model."""
+    whole, matched = network_for(model), _matched(model, k, k_bar)
+    no_pairs = Located(np.zeros((2, 0), int), np.zeros((2, 0), int), np.zeros(0))
+    likelihood = _Likelihood(whole, k, k_bar, cp_tags, no_pairs)
+    if likelihood.value(0 * matched) < likelihood.value(matched):
+        return model
+    near, far = np.abs(whole.amplitudes(matched)).astype(float) ** 2 * model.phase_space.jacobian(HALF_POINTS)
+    scale = 2 / np.mean(near + far)
+    return LearnedPhase(scale * near, scale * far, whole.phase(matched).astype(float), model.phase_space)
+
+
+def _matched(model: AmplitudeModel, k: Array, k_bar: Array) -> Array:
+    """The network's weights that best give K and K̄."""
+    areas, cells = model.phase_space.jacobian(HALF_POINTS), np.arange(len(k))[_NORMALIZATION]
+    sizes = np.sqrt(np.array([k, k_bar]) / areas * (2 * areas.sum() / np.sum(k + k_bar)))
+    return network_for(model).at(cells).matching(sizes[:, cells], areas[cells])
 
 
 class _Likelihood:
@@ -183,7 +201,7 @@ class _Likelihood:
         self._incoherent = 1 - _MAX_COHERENCE**2 * np.prod(
             ((k - k_bar) / (k + k_bar))[pairs.cells] * pairs.parity, axis=0
         )
-        self._weights = np.concatenate([in_likelihood_units(one.weights) for one in (*tags, pairs)])
+        self._weights = np.concatenate([in_likelihood_units(one.weights) for one in (*tags, pairs) if len(one)])
 
     def value(self, weights: Array) -> float:
         return self._terms(weights)[0]
