@@ -18,7 +18,6 @@ import numpy as np
 
 from hepgamma import tagging
 from hepgamma.tagging.events import Events
-from hepgamma.tagging.optimizer import Moments, descend
 from hepgamma.tagging.reading import Counts, ntuples_of, read_events
 
 
@@ -38,6 +37,8 @@ def command(*arguments):
 
 
 def network_rates(network, events):
+    from hepgamma.tagging.optimizer import Moments, descend
+
     def epoch(sample):
         return descend(network, Moments.at_start(network), sample, (0, 1), len(sample), np.random.default_rng(0))
 
@@ -56,6 +57,16 @@ def main():
     options = parser.parse_args()
     folder, scratch = options.folder, tempfile.TemporaryDirectory()
     test, model = folder / "evtgen-test.root", folder / "evtgen.pair-net.npz"
+    # First, because a child's peak memory starts from its parent's.
+    print(
+        "`tagger apply`, 0.8 M events: {:.1f} s, {:.2f} GB".format(
+            *command("tagger", "apply", model, folder / "evtgen.root", "--out", scratch.name)
+        )
+    )
+    for name in ("pythia-1000000", "pythia-5000000") if options.memory else ():
+        cost = command("tagger", "train", folder / f"{name}.root", "--epochs", 1, "--out", Path(scratch.name, name))
+        print("`tagger train`, one epoch of {}: {:.0f} s, {:.2f} GB".format(name, *cost))
+
     gflat, pair_net = (tagging.Tagger.load(path) for path in (folder / "evtgen.gflat.npz", model))
 
     chunks = (chunk for one in ntuples_of(test) for chunk in read_events(one, gflat.inputs, Counts(), labelled=True))
@@ -72,14 +83,6 @@ def main():
     for tagger in (gflat, pair_net):
         for job, rate in network_rates(tagger.network, events).items():
             print(f"{tagger.model} {job}: {rate:,.0f}" + (f", {rate / peer[job]:.1f} times weaver" if peer else ""))
-    print(
-        "`tagger apply`, 0.8 M events: {:.1f} s, {:.2f} GB".format(
-            *command("tagger", "apply", model, folder / "evtgen.root", "--out", scratch.name)
-        )
-    )
-    for name in ("pythia-1000000", "pythia-5000000") if options.memory else ():
-        cost = command("tagger", "train", folder / f"{name}.root", "--epochs", 1, "--out", Path(scratch.name, name))
-        print("`tagger train`, one epoch of {}: {:.0f} s, {:.2f} GB".format(name, *cost))
 
 
 if __name__ == "__main__":

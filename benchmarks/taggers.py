@@ -65,6 +65,9 @@ def draw(results, path):
             axes.errorbar(list(results), values, errors, color=color, marker=marker, label=name)
     power.set(xscale="log", xlabel="training events", ylabel="tagging power", title="Pythia decays, simulated detector")
     gain.set(xscale="log", xlabel="training events", ylabel="ratio to the category tagger")
+    for axes in (power, gain):
+        axes.set_xticks(list(results), [f"{size / 1e6:g} M" for size in results])
+        axes.minorticks_off()
     power.legend(frameon=False)
     figure.savefig(path, dpi=100)
 

@@ -1,6 +1,6 @@
 """Toys of the model-independent methods.
 
-    python benchmarks/weighted_toys.py precision [--toys 20]
+    python benchmarks/weighted_toys.py precision [--toys 20]       the other methods get the first 20
     python benchmarks/weighted_toys.py bias [--toys 200] [--first 0] [--save FILE]
     python benchmarks/weighted_toys.py likelihood [--toys 20]
     python benchmarks/weighted_toys.py resolution
@@ -92,10 +92,10 @@ def precision(seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)
         flavor, b = simulate.flavor_tags(truth, FLAVOR_TAGS, rng), simulate.b_decays(truth, 100_000, seed=rng)
-        ideal = gamma.fit_gamma(b, truth).error("gamma")
+        ideal = gamma.fit_gamma(b, START).error("gamma")
         for cp, double in [(15_000, 10_000), (2_000_000, 2_000_000)][: 2 if seed < 3 else 1]:
             samples = gamma.CharmSamples.of(flavor, *threshold_samples(truth, cp, double, rng))
-            for method in ("weighted", "fourier", "binned"):
+            for method in ("weighted", "fourier", "binned")[: 3 if seed < 20 else 1]:
                 fit = gamma.fit_weighted(
                     b,
                     gamma.measure_charm(samples, method=method, amplitude=START, flavor_density=flow),

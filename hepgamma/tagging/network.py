@@ -20,7 +20,7 @@ from hepgamma.tagging.layers import Columns, Layers, Shapes, flatten, unflatten
 from hepgamma.tagging.pair_net import PairNet
 
 _ARCHITECTURES = {"GFlaT": GFlaT, "PairNet": PairNet}
-_TRACKS_PER_CALL = 4000  # so that the activations stay in the cache
+_TRACKS_PER_CALL = 8000  # so that the activations stay in the cache
 _MAX_DEVIATIONS = 10.0
 
 
@@ -49,14 +49,17 @@ class Wiring:
         self, events: Events, size: int | None = None, rng: np.random.Generator | None = None
     ) -> Iterator[Piece]:
         """The events that have tracks, at most `size` at a time. With `rng` they are dealt out at random."""
-        tracks = np.stack([events.tracks[name] for name in self.tracks], axis=1)
         event = np.array([events.columns[name] for name in self.event], np.float32).reshape(-1, len(events))
         for members, rows in events.by_multiplicity():
             order = slice(None) if rng is None else rng.permutation(len(members))
             members, rows = members[order], rows[:, order]
             parts = -(-len(members) // (size or _TRACKS_PER_CALL // len(rows)))
             for chosen, own in zip(np.array_split(members, parts), np.array_split(rows, parts, axis=1), strict=True):
-                yield Piece(chosen, np.ascontiguousarray(tracks.take(own, axis=0).transpose(2, 0, 1)), event[:, chosen])
+                yield Piece(
+                    chosen,
+                    np.array([events.tracks[name].take(own) for name in self.tracks], np.float32),
+                    event[:, chosen],
+                )
 
     def columns(self, tracks: Tensor, event: Tensor) -> Columns:
         """A piece's inputs by name."""
