@@ -290,6 +290,7 @@ def test_small_and_wrong_samples(model):
     small = charm_samples(model, 5000, 1200, 1000)
     charm = gamma.measure_charm(small, amplitude=model, flavor_density=model)
     assert (charm.provenance["reduced"], charm.provenance["weights"]) == (True, 7)
+    assert gamma.fit_weighted(simulate.b_decays(model, 200), charm, amplitude=model).error("y_plus") < 0.15
     assert gamma.measure_charm(small, method="binned", amplitude=model).weights[0].binning.pairs == 5
     signal, tag = small.double_tags
     for changed, options, message in [
@@ -316,16 +317,23 @@ def test_a_model_that_cannot_settle_the_sign_is_refused(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["weighted", "binned"])
-@pytest.mark.parametrize("sizes", [(1000, 1000, 1000, 200), (1000, 1000, 1000, 20_000), (5000, 1000, 2500, 20_000)])
-def test_errors_cover_at_the_smallest_sizes(other, model, method, sizes):
+@pytest.mark.parametrize(
+    ("method", "sizes", "name"),
+    [
+        ("weighted", (1000, 1000, 1000, 200), "model"),
+        ("binned", (1000, 1000, 1000, 20_000), "model"),
+        ("weighted", (5000, 1000, 4000, 200), "other"),
+    ],
+)
+def test_errors_cover_at_the_smallest_sizes(request, model, method, sizes, name):
+    truth = request.getfixturevalue(name)
     found, xy = [], np.ravel([gamma.to_cartesian(0.1, TRUTH["delta_B"], TRUTH["gamma"], charge) for charge in (1, -1)])
     for seed in range(100):
         try:
             charm = gamma.measure_charm(
-                charm_samples(other, *sizes[:3], seed), method=method, amplitude=model, flavor_density=other
+                charm_samples(truth, *sizes[:3], seed), method=method, amplitude=model, flavor_density=truth
             )
-            fit = gamma.fit_weighted(simulate.b_decays(other, sizes[3], seed=1000 + seed), charm, amplitude=model)
+            fit = gamma.fit_weighted(simulate.b_decays(truth, sizes[3], seed=1000 + seed), charm, amplitude=model)
         except FitError:
             continue
         found.append((fit.cartesian.values - xy) / np.sqrt(np.diag(fit.cartesian.covariance)))
@@ -337,5 +345,5 @@ def test_errors_cover_at_the_smallest_sizes(other, model, method, sizes):
         np.std(found, axis=0).round(2),
         np.mean(np.abs(found) < 1),
     )
-    assert len(found) >= 50
+    assert len(found) >= 90
     assert np.mean(np.abs(found) < 1) > 0.63

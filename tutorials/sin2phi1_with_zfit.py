@@ -1,4 +1,7 @@
-"""S and C with sWeights in your own zfit fit:  python sin2phi1_with_zfit.py JPSI_KS.root CALIBRATION_DIR"""
+"""S and C with sWeights in your own zfit fit:  python sin2phi1_with_zfit.py JPSI_KS.root CALIBRATION_DIR
+
+`hepgamma simulate decay-time` writes such an ntuple.
+"""
 
 import sys
 

@@ -90,7 +90,11 @@ def describe_sums(sums: CharmSums) -> list[str]:
         "binned": f"{binning and binning.pairs} pairs of bins",
     }
     notes = [
-        f"The samples enter through {kinds[sums.method]}. "
+        f"The samples enter through {kinds['fourier' if record['reduced'] else sums.method]}. "
         f"Of the {record['amplitude']}, only the overall sign of S is assumed."
     ]
-    return notes + ["The charm samples are small, so fewer weights than usual were used."] * record["reduced"]
+    return (
+        notes
+        + ["The charm samples are small, so there are fewer weights than usual, and none is learned."]
+        * record["reduced"]
+    )

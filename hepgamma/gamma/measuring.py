@@ -26,8 +26,8 @@ from hepgamma.gamma.sums import FOLDS, Role, deal_folds, measure_sums
 from hepgamma.gamma.weights import Weights
 from hepgamma.stats.weights import effective_size
 
-# Below these numbers of double tags, or of flavour tags, the full set of weights has too many sums to be Gaussian.
-_FULL_SET_DOUBLE_TAGS, _FULL_SET_FLAVOR = 2500, 5000
+# Below these sizes, each fold's own integrals would be mostly noise. One small set of weights then serves all folds.
+_FULL_SET_DOUBLE_TAGS, _FULL_SET_FLAVOR = 4000, 5000
 _DOUBLE_TAGS_PER_BIN_PAIR = 200
 _FLOW_EVENTS = 1_000_000
 
@@ -103,7 +103,7 @@ def measure_charm(
     folds = {name: deal_folds(mesons[0], rng) for name, (_, mesons) in roles.items()}
 
     weights = [Weights.bins(binning, model) if binning else Weights.fourier(model, 1 if few else 2)]
-    if method == "weighted":
+    if method == "weighted" and not few:
         weights = []
         for fold in range(FOLDS):
             # A flow takes longer than a phase, so two serve all folds. Each learns from the half that it will not meet.
@@ -118,7 +118,7 @@ def measure_charm(
             rest = {name: one.take(folds[name] != fold) for name, one in events.items() if name != "flavor"}
             tags = [(rest[name], role.sign) for name, (role, _) in roles.items() if role.kind == "cp"]
             learned = fit_phase(model, densities[0], densities[1], tags, rest["double_tag"])
-            weights.append(Weights.fourier(learned, 1) if few else Weights.scores(learned))
+            weights.append(Weights.scores(learned))
             progress("Learning the weights", (fold + 1) / FOLDS)
 
     maps = [mesons[0].efficiency for _, mesons in roles.values()]

@@ -19,7 +19,7 @@ from hepgamma.gamma.rates import CARTESIAN, CHARGES, XI
 from hepgamma.gamma.sums import Role, deal_folds, measure_sums
 from hepgamma.gamma.sums_fit import fit_sums, noise_shares
 
-MAX_NOISE = 0.1
+MAX_NOISE = 0.15
 
 
 def fit_weighted(

@@ -28,7 +28,7 @@ def weight_plots(sums: CharmSums, model: AmplitudeModel) -> list[Plot]:
             return [Plot.of(figure, "weights", "The bins", "Bins are positive below the diagonal.")]
         caption = "Orthonormal under K + K̄. The mirror-even ones measure C, and the odd ones S."
         plots = [Plot.of(_weights_figure(weights, sums), "weights", "The weights", caption)]
-        if sums.method == "weighted":
+        if len(sums.weights) > 1:
             caption = f"The first fold's, beside the {model.name}. An error in it costs only precision."
             plots.append(Plot.of(_phase_figure(weights, sums, model), "phase", "The learned phase", caption))
         return plots
