@@ -79,7 +79,7 @@ def test_learn_once_and_fit_again(config, tmp_path):
         result["parameters"]["gamma"]["error"]
     )
     page = (first / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == len(list(first.glob("gamma-plots/*.png"))) == 10
+    assert page.count('src="data:image/png') == page.count("src=") == len(list(first.glob("gamma-plots/*.png"))) == 12
     with pytest.raises(InputError, match="holds three-flow inputs"):
         analysis.measure_gamma(config, inputs=first / "charm-inputs.npz", method="h-network")
 

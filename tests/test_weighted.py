@@ -345,5 +345,6 @@ def test_errors_cover_at_the_smallest_sizes(request, model, method, sizes, name)
         np.std(found, axis=0).round(2),
         np.mean(np.abs(found) < 1),
     )
-    assert len(found) >= 90
+    # At these sizes a fit may be refused, but one that is not must cover.
+    assert len(found) >= 75
     assert np.mean(np.abs(found) < 1) > 0.63

@@ -95,10 +95,8 @@ class GammaResult(AnglesResult):
         if not all(table.mass or table.sideband or table.weight for table in (*self.config.b, *self.config.b_dpi)):
             notes.append("A B sample without `mass`, `sideband` or `weight` is taken to be free of background.")
         corrected = ", ".join(f"[{name}]" for name in self.efficiencies)
-        notes.append(
-            f"An efficiency is corrected for in {corrected or 'no sample'}, beyond any event weights. "
-            "The Dalitz resolution is not modelled."
-        )
+        handled = f"The efficiency is corrected in {corrected}" if corrected else "No efficiency is corrected"
+        notes.append(f"{handled}, beyond any event weights. The Dalitz resolution is not modelled.")
         return notes + [
             f"The {name} method gave no result. {why}" for name, why in self._others.items() if isinstance(why, str)
         ]
