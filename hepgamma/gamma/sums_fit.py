@@ -37,7 +37,8 @@ def fit_sums(sums: Sequence[Sums], weights: Sequence[Weights]) -> Solution:
     problem = _Problem(sums, weights)
     whitening = [_whitening(one.metric) for one in sums]
     try:
-        point = minimize(partial(problem.expand, whitening=whitening), problem.start, goal=1e-4).point
+        # Gauss–Newton converges only linearly, and slowly where the integrals are noisy.
+        point = minimize(partial(problem.expand, whitening=whitening), problem.start, goal=1e-4, steps=400).point
     except FitError as error:
         raise FitError(
             f"{error} The samples contradict each other, as when an efficiency or a background is left out, "

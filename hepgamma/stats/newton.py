@@ -31,7 +31,11 @@ class Expansion(NamedTuple):
 
 
 def minimize(
-    expand: Callable[[Array], Expansion], start: ArrayLike, limits: Array | None = None, goal: float = _GOAL
+    expand: Callable[[Array], Expansion],
+    start: ArrayLike,
+    limits: Array | None = None,
+    goal: float = _GOAL,
+    steps: int = _MAX_STEPS,
 ) -> Expansion:
     """The local minimum downhill from `start`, which is also the last point expanded.
 
@@ -41,7 +45,7 @@ def minimize(
     start = np.asarray(start, dtype=float)
     lower, upper, longest = np.outer([-1, 1, 1], np.full(len(start), np.inf)) if limits is None else limits
     here = expand(np.clip(start, lower, upper))
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps):
         free = np.full(len(start), True) if limits is None else here.free(limits)
         if not (np.isfinite(here.value) and np.all(np.isfinite(here.hessian)) and here.hessian[free].any()):
             break
