@@ -102,8 +102,9 @@ def measure_charm(
     events = {name: Located.of([one.as_d0() for one in mesons], binning) for name, (_, mesons) in roles.items()}
     folds = {name: deal_folds(mesons[0], rng) for name, (_, mesons) in roles.items()}
 
-    weights = [Weights.bins(binning, model) if binning else Weights.fourier(model, 1 if few else 2)]
-    if method == "weighted" and not few:
+    if method != "weighted" or few:
+        weights = [Weights.bins(binning, model) if binning else Weights.fourier(model, 1 if few else 2)]
+    else:
         weights = []
         for fold in range(FOLDS):
             # A flow takes longer than a phase, so two serve all folds. Each learns from the half that it will not meet.
