@@ -10,7 +10,8 @@ from hepgamma.analysis.decay_time import calibrate_tagger, measure_sin2phi1
 from hepgamma.analysis.gamma import measure_gamma
 from hepgamma.analysis.gamma_result import SAVED_INPUTS, GammaResult
 from hepgamma.analysis.tag_side_simulation import simulate_tag_side
-from hepgamma.analysis.tagger import apply_tagger, evaluate_tagger, train_tagger
+from hepgamma.analysis.tagger import evaluate_tagger, train_tagger
+from hepgamma.analysis.tagger_apply import apply_tagger
 from hepgamma.analysis.time_results import CPResult
 from hepgamma.io.writing import prepare_folder
 

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field, ValidationInfo, WrapSerializer, fie
 from hepgamma._types import FilePath, Preset
 from hepgamma.dalitz.config import DalitzTable, DetectorKeys, DoubleTagTable
 from hepgamma.errors import InputError
-from hepgamma.gamma.config import MAX_REPLICAS, MAX_TOYS, MIN_TOYS, LearnedMethod, SumsMethod
-from hepgamma.io.config import Table, resolved
+from hepgamma.gamma.config import MAX_REPLICAS, MAX_TOYS, MIN_TOYS, CharmErrors, LearnedMethod, SumsMethod
+from hepgamma.io.config import Table, VariedTable, resolved
 from hepgamma.io.expression import Expression
 from hepgamma.stats.covariance import MIN_REPLICAS
 
@@ -34,7 +34,8 @@ class GammaSettings(Table):
 
     method: Method | None = None
     preset: Preset = "default"
-    replicas: int = Field(default=10, ge=MIN_REPLICAS, le=MAX_REPLICAS)
+    errors: CharmErrors | None = None
+    replicas: int | None = Field(default=None, ge=MIN_REPLICAS, le=MAX_REPLICAS)
     seed: int = Field(default=0, ge=0)
     inputs: str | None = None
     binning: str | None = None
@@ -100,7 +101,7 @@ class BTable(CharmTable):
         return self
 
 
-class GammaConfig(Table):
+class GammaConfig(VariedTable):
     """One table, or a list of them, for each sample; and the settings."""
 
     b: OneOrMore[BTable] = Field(default_factory=list)
@@ -129,6 +130,11 @@ class GammaConfig(Table):
                         "for the D → KS π π, whose CP is opposite to its tag's."
                     )
         return self
+
+    def require_b(self) -> None:
+        """Refuse a configuration that cannot give γ."""
+        if not self.b:
+            raise InputError("The configuration has no [b] table. For the charm side alone, run `hepgamma charm`.")
 
     def missing_for(self, method: Method | None) -> list[str]:
         """The tables that a method needs to work from the charm samples, and that are not there."""

@@ -75,10 +75,11 @@ class GammaResult(AnglesResult):
         if isinstance(self.inputs, CharmSums):
             notes += describe_sums(self.inputs)
         elif self.inputs.is_learned:
+            kind = "draws from the posterior" if learning.get("errors") == "bayesian" else "bootstrap replicas"
             notes.append(
                 f"K, C and S were learned by the {self.method} method, with the sign of S from the "
                 f"{learning['amplitude']}. The error adds in quadrature the B statistics, the charm statistics from "
-                f"{learning['replicas']} bootstrap replicas, and the networks' bias in {learning['bias_toys']} toys."
+                f"{learning['replicas']} {kind}, and the networks' bias in {learning['bias_toys']} toys."
             )
         else:
             notes.append(f"K, C and S are those of the {self.model.name}, whose own uncertainty is not in the error.")

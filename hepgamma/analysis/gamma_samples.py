@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -76,6 +77,12 @@ class Samples:
         from hepgamma.gamma.measuring import CharmSamples
 
         return CharmSamples(self.flavor, self.cp_tags, self.double_tags)
+
+    def replaced(self, samples: Mapping[str, Any]) -> Samples:
+        """A copy in which these stand for "dk", "dpi", "flavor", "cp_tags" or "double_tags"."""
+        other = copy.copy(self)
+        vars(other).update(samples)
+        return other
 
     def _b(self, name: str, table: BTable, decay: Decay) -> DalitzSample:
         with self._reading(name):

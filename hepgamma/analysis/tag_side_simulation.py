@@ -12,7 +12,7 @@ import numpy as np
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.simulation import check_counts
 from hepgamma.errors import InputError
-from hepgamma.io.writing import prepare_file, write_tree
+from hepgamma.io.writing import prepare_files, write_tree
 from hepgamma.simulate.detector import ANCESTRY, DECAY_FIELDS, tag_side
 from hepgamma.simulate.pythia import pythia_decays
 from hepgamma.simulate.toy import toy_decays
@@ -43,7 +43,7 @@ def simulate_tag_side(
         raise InputError("`skip` counts the decays to leave out at the start of the `truth` files.")
     if generator not in (None, *_GENERATORS):
         raise InputError(f"There is no generator {generator!r}. Choose from: {', '.join(_GENERATORS)}.")
-    prepare_file(out, files_of(truth) if truth else [], overwrite)
+    prepare_files([out], files_of(truth) if truth else [], overwrite)
     available = sum(ntuple.entries for ntuple in ntuples_of(truth)) - skip if truth else 100_000
     if truth and (available <= 0 or (events or 0) > available):
         raise InputError(f"The truth files hold {available + skip:,} decays. Ask for fewer events, or skip fewer.")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,17 +10,15 @@ import numpy as np
 from hepgamma._types import Array, FilePath, Progress, no_progress
 from hepgamma.analysis.tagger_result import TaggerResult
 from hepgamma.errors import InputError
-from hepgamma.io.files import FRIEND_OF, open_ntuple
-from hepgamma.io.ntuple import Ntuple
-from hepgamma.io.writing import prepare_file, prepare_folder, write_tree
+from hepgamma.io.files import joint_label
+from hepgamma.io.writing import prepare_files, prepare_folder
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.performance import measure_performance
-from hepgamma.tagging.reading import Counts, Data, count_flavors, files_of, ntuples_of, require_both_labels
+from hepgamma.tagging.reading import Counts, Data, count_flavors, ntuples_of, require_both_labels
 from hepgamma.tagging.tagger import Tagger
 from hepgamma.tagging.training import train_tagger as train_tagger
 
 MAX_COMPARED = 3
-FRIEND_SUFFIX = ".qr.root"
 
 
 def evaluate_tagger(
@@ -44,8 +40,8 @@ def evaluate_tagger(
         raise InputError(f"At most {MAX_COMPARED} taggers can be compared with one.")
     if out is not None:
         prepare_folder(out, TaggerResult.outputs(), overwrite)
-    taggers, sources = [_loaded(one) for one in (model, *compare)], list(_sources(data, tree))
-    source, entries = sources[0][0] + f" and {len(sources) - 1} more" * (len(sources) > 1), sum(s[1] for s in sources)
+    taggers, sources = [Tagger.of(one) for one in (model, *compare)], list(_sources(data, tree))
+    source, entries = joint_label([s[0] for s in sources]), sum(s[1] for s in sources)
     flavor = flavor or taggers[0].record["recipe"]["flavor"]
     outputs: dict[str, list[Array]] = {}
     read = []
@@ -89,50 +85,13 @@ def evaluate_tagger(
     return result
 
 
-def apply_tagger(
-    model: FilePath | Tagger,
-    data: FilePath | Sequence[FilePath],
-    out: FilePath,
-    *,
-    tree: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    branch: str = "qr",
-    overwrite: bool = False,
-    progress: Progress = no_progress,
-) -> dict[Path, Counts]:
-    """Write qr, row for row, as a friend tree of each file. Returns the friends, and what became of the tracks.
-
-    `out` is a file if it ends in .root, and otherwise a folder that gets NAME.qr.root for each NAME.root.
-    """
-    files = files_of(data)
-    friends = dict(zip(_friend_paths(files, Path(out)), files, strict=True))
-    if not branch.isidentifier():
-        raise InputError(f"{branch!r} is no name for a branch. Use letters, digits and underscores.")
-    for friend in friends:
-        prepare_file(friend, [*files, *_paths(model)], overwrite)
-    tagger, written = _loaded(model), {friend: Counts() for friend in friends}
-    entries = max(sum(source[1] for source in _sources(files, tree)), 1)
-
-    def chunks(ntuple: Ntuple, counts: Counts) -> Iterator[dict[str, Array]]:
-        # An empty file needs its empty friend too.
-        yield {branch: np.zeros(0, np.float32)}
-        for events in tagger.read(ntuple, counts, columns):
-            yield {branch: tagger.qr(events).astype(np.float32)}
-            progress("Tagging", sum(one.events.read for one in written.values()) / entries)
-
-    for friend, file in friends.items():
-        with open_ntuple(file, tree) as ntuple:
-            write_tree(friend, "tags", chunks(ntuple, written[friend]), overwrite, {FRIEND_OF: ntuple.identity})
-    return written
-
-
 def export_tagger(
     model: FilePath | Tagger, out: FilePath, *, overwrite: bool = False, progress: Progress = no_progress
 ) -> str:
     """Write a network as ONNX, and say how to use it."""
-    prepare_file(out, _paths(model), overwrite)
+    prepare_files([out], _paths(model), overwrite)
     progress("Exporting", 0)
-    tagger = _loaded(model)
+    tagger = Tagger.of(model)
     from hepgamma.tagging.export import export_onnx, flat_names
 
     difference = export_onnx(tagger, out, overwrite)
@@ -147,10 +106,6 @@ def export_tagger(
             "For use in basf2, train on ntuples that hold basf2's categories, or train pair-net."
         )
     return text
-
-
-def _loaded(model: FilePath | Tagger) -> Tagger:
-    return model if isinstance(model, Tagger) else Tagger.load(model)
 
 
 def _paths(model: FilePath | Tagger) -> list[FilePath]:
@@ -171,14 +126,3 @@ def _contents(events: Events) -> Array:
         events.sum(events.tracks.get(name, 0 * events.owner) > 0.8) > 0 for name in ("electronID", "muonID", "kaonID")
     )
     return ((electron | muon) + 2 * kaon).astype(np.int8)
-
-
-def _friend_paths(files: Sequence[str], out: Path) -> list[Path]:
-    if out.suffix == ".root" and len(files) > 1:
-        raise InputError(f"Each of the {len(files)} files gets a friend of its own. Give a folder, and not {out}.")
-    paths = [out] if out.suffix == ".root" else [out / (Path(file).stem + FRIEND_SUFFIX) for file in files]
-    if len(set(paths)) < len(paths):
-        # Grid jobs write the same name into many folders.
-        common = os.path.commonpath([os.path.abspath(os.path.dirname(file)) for file in files])
-        paths = [out / (os.path.relpath(file, common).removesuffix(".root") + FRIEND_SUFFIX) for file in files]
-    return paths

@@ -34,7 +34,18 @@ class _Mapping(argparse.Action):
         name, _, value = (part.strip() for part in text.partition("="))
         if not (name and value):
             parser.error(f"{option} takes {self.metavar}, not {text!r}")
-        setattr(found, self.dest, getattr(found, self.dest, {}) | {name: value})
+        setattr(found, self.dest, getattr(found, self.dest, {}) | {name: self._converted(name, value)})
+
+    def _converted(self, name: str, text: str) -> Any:
+        return text
+
+
+class _Truth(_Mapping):
+    def _converted(self, name: str, text: str) -> float:
+        try:
+            return degrees(text) if name in ("gamma", "delta_B") else float(text)
+        except ValueError:
+            raise argparse.ArgumentError(self, f"{text!r} is not a number") from None
 
 
 def _command(
@@ -54,6 +65,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"hepgamma {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
+    text = "list the trees and branches of files, and print a configuration to start from"
+    inspect = commands.add_parser("inspect", help=text, description=text)
+    inspect.add_argument("files", nargs="+", metavar="FILE", help="ROOT, Parquet or CSV files")
+    inspect.add_argument("--all-branches", action="store_true", help="list more than the first 300")
     _add_measurements(commands)
     _add_tagger(
         commands.add_parser("tagger", help="train and use flavour taggers").add_subparsers(dest="kind", required=True)
@@ -61,7 +76,63 @@ def build_parser() -> argparse.ArgumentParser:
     _add_simulations(
         commands.add_parser("simulate", help="write simulated ntuples").add_subparsers(dest="kind", required=True)
     )
+    _add_studies(
+        commands.add_parser(
+            "study", help="toys, bootstraps and systematics; run one again to resume it"
+        ).add_subparsers(dest="kind", required=True)
+    )
     return parser
+
+
+def _add_workers(command: argparse.ArgumentParser) -> None:
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, metavar="N", help="local processes (default: one on each core)")
+    where.add_argument("--scheduler", dest="workers", metavar="ADDRESS", help="a Dask scheduler to send the work to")
+
+
+def _add_studies(kinds: _Group) -> None:
+    closure = _command(kinds, "closure", "the flow paper's closure test, for every γ method")
+    closure.add_argument("--quick", action="store_true", help="few and small data sets, in about two minutes")
+    for option, text in {
+        "charm-sets": "charm data sets (default: 25)",
+        "b-sets": "B data sets (default: 15)",
+        "bayesian-sets": "the charm data sets that also get Bayesian flows (default: 5)",
+        "flavor": "flavour tags in each (default: 2e6)",
+        "cp": "CP tags of each sign (default: 2e6)",
+        "double-tag": "double tags (default: 2e6)",
+        "b": "B decays of each charge (default: 1e5)",
+    }.items():
+        closure.add_argument(f"--{option}", type=count, metavar="N", help=text)
+
+    bootstrap = _command(kinds, "bootstrap", "resample the data, and repeat the whole sin 2φ1 chain on each replica")
+    bootstrap.add_argument("--replicas", type=count, metavar="N", help="default: 1,000")
+    systematics = _command(kinds, "systematics", "the table of systematic errors of either angle")
+    toys = _command(kinds, "toys", "pulls and coverage in simulated copies of your analysis")
+    projection = _command(kinds, "projection", "the expected errors against the size of the samples")
+    projection.add_argument(
+        "--scales", type=float, nargs="+", metavar="X", help="multiples of your samples (default: 0.5 1 2 5 10)"
+    )
+    projection.add_argument(
+        "--fixed-inputs", action="store_true", help="keep the charm or calibration samples at their size"
+    )
+    systematics.add_argument("--tag-side-ratio", type=float, metavar="X", help="r′ of the tag's decay (default: 0.02)")
+    systematics.add_argument("--resolution", type=float, metavar="GEV", help="for γ, of m(KS π) (default: 0.003)")
+    for sub in (toys, projection):
+        sub.add_argument(
+            "--truth",
+            action=_Truth,
+            metavar="NAME=VALUE",
+            help="gamma, delta_B (in degrees) or r_B (default: 70, 130, 0.1); or S and C (default: as fitted)",
+        )
+    for sub, default in ((systematics, "200, for sin 2φ1's fit bias"), (toys, "200"), (projection, "4 at each scale")):
+        sub.add_argument("--toys", type=count, metavar="N", help=f"default: {default}")
+    for sub in (bootstrap, systematics, toys, projection):
+        sub.add_argument("config", metavar="CONFIG", help="the configuration of `gamma`, `calibrate` or `sin2phi1`")
+        sub.add_argument(
+            "--calibration", metavar="CONFIG", help="for sin2phi1: that of `calibrate`, or the folder that it wrote"
+        )
+    for sub in (closure, bootstrap, systematics, toys, projection):
+        _add_workers(sub)
 
 
 def _add_measurements(commands: _Group) -> None:
@@ -81,9 +152,12 @@ def _add_measurements(commands: _Group) -> None:
         help="default: weighted if there are double tags, and otherwise h-network",
     )
     gamma.add_argument("--preset", choices=["default", "paper"], help="the h-network or three-flow networks")
+    gamma.add_argument("--errors", choices=["bootstrap", "bayesian"], help="whence their errors (default: bootstrap)")
     gamma.add_argument("--replicas", type=int, metavar="N", help="their bootstrap replicas (default: 10)")
     gamma.add_argument("--inputs", metavar="FILE", help="reuse the charm-inputs.npz of an earlier run")
     gamma.add_argument("--compare", action="store_true", help="also run every other method that the inputs allow")
+
+    _add_workers(gamma)
 
     charm = _command(commands, "charm", "measure the charm side alone, and save what `gamma --inputs` needs")
     charm.add_argument("config", metavar="CONFIG", help="a TOML file with the charm samples")
@@ -123,7 +197,7 @@ def _add_tagger(kinds: _Group) -> None:
     for sub in (evaluate, apply, export):
         sub.add_argument("model", metavar="MODEL", help="what `tagger train` wrote")
     for sub in (train, evaluate, apply):
-        sub.add_argument("data", nargs="+", metavar="FILE", help="ROOT files with the rest of the event")
+        sub.add_argument("data", nargs="+", metavar="FILE", help="ROOT or Parquet files with the rest of the event")
         sub.add_argument("--tree", metavar="NAME", help="needed if a file has several")
         sub.add_argument(
             "--column",
@@ -151,6 +225,7 @@ def _add_tagger(kinds: _Group) -> None:
     )
     evaluate.add_argument("--compare", action="append", metavar="MODEL", help="another tagger to show beside it")
     apply.add_argument("--branch", metavar="NAME", help="the name of the output (default: qr)")
+    _add_workers(apply)
 
 
 def _add_simulations(kinds: _Group) -> None:

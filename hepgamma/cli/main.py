@@ -15,6 +15,7 @@ from hepgamma.errors import FitError, InputError
 
 # By name, so that a command loads only what it needs.
 _CALLS = {
+    "inspect": "inspect_files",
     "gamma": "measure_gamma",
     "charm": "measure_charm",
     "combine": "combine_results",
@@ -27,6 +28,7 @@ _CALLS = {
     "tagger evaluate": "evaluate_tagger",
     "tagger apply": "apply_tagger",
     "tagger export": "export_tagger",
+    **{f"study {kind}": f"study_{kind}" for kind in ("closure", "bootstrap", "systematics", "toys", "projection")},
     "demo gamma": "demo_gamma",
     "demo sin2phi1": "demo_sin2phi1",
 }
@@ -43,6 +45,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, FitError) as error:
         print(f"hepgamma: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError:
+        print("hepgamma: error: Out of memory. Cut the samples harder, or take a larger machine.", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as in `hepgamma inspect FILE | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         print("hepgamma: interrupted", file=sys.stderr)
         return 130
@@ -74,7 +81,7 @@ def _run(command: str, options: dict[str, Any]) -> Iterator[str]:
     for name, arguments in jobs:
         with progress_bars() as progress:
             outcome = getattr(analysis, _CALLS[name])(**arguments, progress=progress)
-        yield _message(name, outcome, arguments["out"])
+        yield _message(name, outcome, arguments.get("out", ""))
 
 
 def _message(command: str, outcome: Any, out: str) -> str:
@@ -88,7 +95,7 @@ def _message(command: str, outcome: Any, out: str) -> str:
             return f"{outcome!r}\n\nWrote {out}"
         case ["tagger", "apply"]:
             return "\n".join(f"Wrote {path}\n{counts}" for path, counts in outcome.items())
-        case ["tagger", "export"]:
+        case ["tagger", "export"] | ["inspect"]:
             return str(outcome)
     return f"{outcome!r}\n\nReport: {Path(out, 'report.html')}\n"
 

@@ -9,6 +9,15 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from hepgamma.errors import InputError
 from hepgamma.io.config import SampleTable, Table, resolved
 
+# LHCb's spellings, then basf2's and AmpGen's.
+SPELLINGS = {
+    "px": ("PX", "px", "Px"),
+    "py": ("PY", "py", "Py"),
+    "pz": ("PZ", "pz", "Pz"),
+    "E": ("PE", "ENERGY", "E"),
+    "charge": ("CHARGE", "Q", "charge", "ID", "PDG"),
+}
+
 
 class Particles(Table):
     """The prefixes of the daughters' four-momentum branches."""

@@ -130,6 +130,12 @@ class Efficiency:
         """The efficiency at one-dimensional arrays of points."""
         return in_blocks(lambda block: self.function(*block.T), np.column_stack([s_plus, s_minus]))
 
+    def error_factor(self, rng: np.random.Generator) -> Efficiency:
+        """A random factor by which another simulation of the same size would change this efficiency."""
+        errors = self.errors or (lambda s_plus, s_minus: np.zeros((1, len(s_plus))))
+        pulls = rng.normal(size=len(errors(np.ones(1), np.ones(1))))
+        return Efficiency(lambda s_plus, s_minus: np.exp(pulls @ errors(s_plus, s_minus)))
+
     def inverse_at(self, sample: DalitzSample) -> Array:
         """1/ε for each event, with ε scaled to a mean of 1 over the plot."""
         on_grid = self(*(s[COARSE] for s in grid_invariants(sample.phase_space)))

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array, Tensor
 from hepgamma.dalitz.phase_space import PhaseSpace
+from hepgamma.errors import InputError
 from hepgamma.stats.grid import Grid, in_blocks
 
 # The ω, the narrowest feature, is five cells wide in m′.
@@ -60,7 +61,7 @@ class CharmInputs(ABC):
 
     phase_space: PhaseSpace
     replicas: Sequence[CharmInputs] = ()
-    """The same inputs, learned again from bootstrap replicas of the charm samples."""
+    """The same inputs, learned again from bootstrap replicas of the charm samples or drawn from a posterior."""
     bias: Array | None = None
     """A table of the shift of (x, y) that these inputs are expected to cause in a B fit."""
     provenance: Mapping[str, Any] = MappingProxyType({})
@@ -82,6 +83,12 @@ class CharmInputs(ABC):
         values = np.zeros((4, *inside.shape))
         values[:, inside] = np.divide(self.square_terms(points), self.phase_space.jacobian(points))
         return Terms(*values)
+
+    def errors(self, s_plus: ArrayLike, s_minus: ArrayLike) -> Terms:
+        """The statistical errors of `terms` at each point: their spread over the replicas."""
+        if len(self.replicas) < 2:
+            raise InputError("These inputs have no replicas, so their errors are unknown.")
+        return Terms(*np.std([replica.terms(s_plus, s_minus) for replica in self.replicas], axis=0, ddof=1))
 
     @cached_property
     def table(self) -> Terms:

@@ -8,20 +8,12 @@ import numpy as np
 import vector
 
 from hepgamma._types import Array
-from hepgamma.dalitz.config import Columns, Particles
+from hepgamma.dalitz.config import SPELLINGS, Columns, Particles
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import InputError, suggestion
 from hepgamma.io.ntuple import Ntuple
 
 PIONS = ("pi_plus", "pi_minus")
-# LHCb's spellings, then basf2's.
-_SPELLINGS = {
-    "px": ("PX", "px", "Px"),
-    "py": ("PY", "py", "Py"),
-    "pz": ("PZ", "pz", "Pz"),
-    "E": ("PE", "ENERGY", "E"),
-    "charge": ("CHARGE", "Q", "charge", "ID", "PDG"),
-}
 _PION_LABELS = (0, 1, 211)  # the sizes that a pion's charge or PDG code can have
 _MASS_TOLERANCE = 0.06  # GeV, on the median of a sample
 _EVENTS_TO_JUDGE_MASSES = 20
@@ -39,7 +31,7 @@ class MomentumLayout:
         self._label, self._space = ntuple.label, phase_space
         self.branches: dict[str, str] = {}
         for particle, prefix in particles.model_dump().items():
-            for quantity, suffixes in _SPELLINGS.items():
+            for quantity, suffixes in SPELLINGS.items():
                 names = [f"{prefix}_{suffix}" for suffix in suffixes]
                 found = next((name for name in names if name in ntuple.branches), None)
                 if quantity != "charge" and found is None:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from hepgamma._types import Array, FilePath
+from hepgamma._types import Array
 from hepgamma.dalitz.config import Columns, DalitzTable, DoubleTagTable
 from hepgamma.dalitz.layouts import ColumnLayout, MomentumLayout, pion_order, squares_in_gev
 from hepgamma.dalitz.phase_space import PhaseSpace
@@ -19,14 +19,14 @@ from hepgamma.io.rows import RowCounts
 
 
 def read_sample(
-    files: FilePath | list[FilePath],
+    files: Any,
     tree: str | None = None,
     *,
     phase_space: PhaseSpace | None = None,
     mass: str | None = None,
     **keys: Any,
 ) -> DalitzSample:
-    """Read a sample from ROOT files. The keywords are those of a sample's table in a configuration.
+    """Read a sample from files or from named arrays, with the keys of a sample's table in a configuration.
 
     They are `particles` or `columns`, and `sign`, `cut`, `weight`, `mass` and `swap_pions_for_sign`.
     """
@@ -35,9 +35,9 @@ def read_sample(
 
 
 def read_double_tags(
-    files: FilePath | list[FilePath], tree: str | None = None, *, phase_space: PhaseSpace | None = None, **keys: Any
+    files: Any, tree: str | None = None, *, phase_space: PhaseSpace | None = None, **keys: Any
 ) -> DoubleTags:
-    """Read double tags from ROOT files. `columns` has s_plus, s_minus, tag_s_plus and tag_s_minus."""
+    """Read double tags like `read_sample`. `columns` has s_plus, s_minus, tag_s_plus and tag_s_minus."""
     table = DoubleTagTable.from_dict({"files": files, "tree": tree, **keys}, source="the arguments of read_double_tags")
     if table.efficiency or table.efficiency_map:
         raise InputError("Read the double tags first, and then call their `corrected`.")
@@ -76,8 +76,8 @@ def _dalitz_chunks(
     else:
         layout = ColumnLayout(cast("Columns", table.columns))
     branches = layout.branches | ({"sign": table.sign} if table.sign else {}) | ({"mass": mass} if mass else {})
-    for chunk in ntuple.chunks(branches, table, rows):
-        labels: dict[str, Array] = {name: chunk[name] for name in ("sign", "weight", "mass") if name in chunk}
+    for chunk in ntuple.chunks(branches | ntuple.event_column, table, rows, ["event"]):
+        labels: dict[str, Array] = {name: chunk[name] for name in ("sign", "weight", "mass", "event") if name in chunk}
         if not len(chunk["row"]):
             yield {"s_plus": np.empty(0), "s_minus": np.empty(0), **labels}
             continue

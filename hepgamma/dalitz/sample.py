@@ -21,7 +21,7 @@ from hepgamma.stats.weights import checked_weights, in_likelihood_units
 MAX_OVERSHOOT = 0.15  # GeV²
 MAX_SHARE_OUTSIDE = 0.2
 _GEV_CEILING = 100
-_COLUMNS = ("s_plus", "s_minus", "sign", "weights", "mass")
+_COLUMNS = ("s_plus", "s_minus", "sign", "weights", "mass", "event")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class DalitzSample:
     """The efficiency that the weights undo, if `corrected` made this sample."""
     mass: Array | None = None
     """The B candidates' masses in GeV, for `gamma.subtract_background`."""
+    event: Array | None = None
+    """If an event can have several candidates, the number of each one's event. They are resampled together."""
 
     @classmethod
     def from_arrays(
@@ -79,7 +81,8 @@ class DalitzSample:
         mass = columns.get("mass")
         if mass is not None and np.median(mass) > _GEV_CEILING:
             mass = mass / 1000
-        return cls(columns["s_plus"], columns["s_minus"], sign, weights, phase_space, rows, source, mass=mass)
+        pair = columns["s_plus"], columns["s_minus"]
+        return cls(*pair, sign, weights, phase_space, rows, source, mass=mass, event=rows.events_of(columns))
 
     def __len__(self) -> int:
         return len(self.s_plus)
@@ -133,6 +136,10 @@ class DalitzSample:
     def join(cls, parts: Sequence[DalitzSample]) -> DalitzSample:
         """The events of several samples. It keeps the first one's source, counts and efficiency."""
         parts = [replace(part, weights=part.event_weights) for part in parts]
+        if any(part.event is not None for part in parts):
+            events = [np.arange(len(part)) if part.event is None else part.event for part in parts]
+            starts = np.cumsum([0, *(numbers.max(initial=0) + 1 for numbers in events)])
+            parts = [replace(part, event=start + own) for part, start, own in zip(parts, starts, events, strict=False)]
         columns = {name: [getattr(part, name) for part in parts] for name in _COLUMNS}
         joined: dict[str, Any] = {
             name: None if any(one is None for one in each) else np.concatenate(each) for name, each in columns.items()

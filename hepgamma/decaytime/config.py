@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from hepgamma.errors import InputError, suggestion
-from hepgamma.io.config import SampleTable, Table
+from hepgamma.io.config import SampleTable, Table, VariedTable
 from hepgamma.io.expression import Expression
 from hepgamma.mistag import checked_edges
 
@@ -94,7 +94,7 @@ class ModelTable(Table):
         return self
 
 
-class TimeConfig(Table):
+class TimeConfig(VariedTable):
     """The configuration of `hepgamma calibrate` and `hepgamma sin2phi1`."""
 
     data: DataTable

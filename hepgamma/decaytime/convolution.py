@@ -19,6 +19,7 @@ from hepgamma.decaytime.special import smeared_decay
 
 TAU, DELTA_M = 1.519, 0.5065
 """The world averages of 2023 that Belle II used (arXiv:2305.07555), in ps and 1/ps."""
+TAU_ERROR, DELTA_M_ERROR = 0.004, 0.0019
 B_SPEED_RATIO = 0.223
 """The B's speed in the Υ(4S) frame, over that frame's speed at SuperKEKB."""
 

@@ -156,7 +156,12 @@ class DeltaEModel:
                 f"The ΔE fit finds no clear peak: {signal:.0f} ± {error:.0f} events. Check delta_e and the cuts."
             )
         spectra = [
-            Spectrum(self.limits, *sample, self._curves(model))
+            Spectrum(
+                self.limits,
+                *sample,
+                self._curves(model),
+                np.sum([*map(self._curve, self.signal)], axis=0) * (model is self.pdf),
+            )
             for model, sample in zip(self._models, samples, strict=True)
         ]
         return Subtraction(plot, spectra)
@@ -166,6 +171,8 @@ class DeltaEModel:
         parts = sorted(getattr(model, "pdfs", [model]), key=lambda part: any(part is chosen for chosen in self.signal))
         curves: dict[str, Array] = {}
         for part in parts:
-            events = np.asarray(part.ext_pdf(self._fit.points)) * np.ptp(self.limits) / _POINTS
-            curves[part.label] = curves.get(part.label, 0) + events
+            curves[part.label] = curves.get(part.label, 0) + self._curve(part)
         return curves
+
+    def _curve(self, part: Any) -> Any:
+        return np.asarray(part.ext_pdf(self._fit.points)) * np.ptp(self.limits) / _POINTS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import zfit
@@ -15,6 +15,8 @@ from hepgamma.errors import InputError
 
 Simulated = Mapping[str, tuple[Array, Array | None]]
 """ΔE and any weights of the simulated "signal" and, for D(*)π, of "misid" (D(*)K) and "bb"."""
+Change = Literal["more BB", "less BB", "free D(*)K", "peaking BB", "higher degree", "other peak"]
+"""A variation for the systematic errors: the first four of `paper_model`, and the last two of `default_model`."""
 MIN_SIMULATED_EVENTS = 200
 _MAX_OFFSET = 0.03  # GeV; how far from zero the signal's peak is looked for
 # name: value at which the peak is a plain Gaussian, lower limit, upper limit, step
@@ -76,7 +78,7 @@ class _Peak:
         return self
 
 
-def default_model(limits: tuple[float, float], values: Array) -> DeltaEModel:
+def default_model(limits: tuple[float, float], values: Array, change: Change | None = None) -> DeltaEModel:
     """A peak on a polynomial, of a degree that suits these values.
 
     The peak starts as a Gaussian, and gains tails and a second Gaussian only if they are significant.
@@ -88,7 +90,9 @@ def default_model(limits: tuple[float, float], values: Array) -> DeltaEModel:
     _, width, signal_share = _locate((edges[1:] + edges[:-1]) / 2, counts)
     background = (1 - signal_share) * len(values)
     degree = 1 if np.ptp(limits) < 14 * width or background < 200 else 2 if background < 10_000 else 3
-    peak, signal_yield = _Peak(obs, "signal", [_TAILS, _GAUSSIAN, _OFFSET]), _yield("signal", values)
+    degree += change == "higher degree"
+    stages = [_TAILS, _POWERS] if change == "other peak" else [_TAILS, _GAUSSIAN, _OFFSET]
+    peak, signal_yield = _Peak(obs, "signal", stages), _yield("signal", values)
     yields = [_yield(f"background_{term}", values) for term in range(degree + 1)]
     signal = peak.pdf(extended=signal_yield, label="signal")
     terms = [
@@ -105,13 +109,17 @@ def default_model(limits: tuple[float, float], values: Array) -> DeltaEModel:
         set_values({edge_yield: 0, edge_slope: -50})
         edge: list[Starts] = [{edge_yield: 0.02 * counts.sum(), edge_slope: -50}] * has_edge
         (starts, optional), share = peak.plan(points, counts), _locate(points, counts)[2]
+        if change == "other peak":
+            starts = {**starts, **optional.pop(0)}
         rest = dict.fromkeys(yields, (1 - share) * counts.sum() / len(yields))
         return {**starts, signal_yield: share * counts.sum(), **rest}, edge + optional
 
     return DeltaEModel(zfit.pdf.SumPDF([signal, *terms]), [signal], plan=plan)
 
 
-def paper_model(limits: tuple[float, float], simulated: Simulated, is_d_pi: bool, sideband: bool) -> DeltaEModel:
+def paper_model(
+    limits: tuple[float, float], simulated: Simulated, is_d_pi: bool, sideband: bool, change: Change | None = None
+) -> DeltaEModel:
     """The models of the GFlaT paper's sections IV and V. Shapes and ratios are fixed from `simulated`.
 
     J/ψ modes are a double Crystal Ball on an exponential. D(*)π adds a Gaussian to the peak, and the
@@ -132,7 +140,13 @@ def paper_model(limits: tuple[float, float], simulated: Simulated, is_d_pi: bool
     slope = zfit.Parameter("slope", 0, -60, 60, stepsize=0.1)
     signal_yield, smooth_yield = (_yield(name, simulated["signal"][0]) for name in ("signal", "exponential"))
 
+    sizes["bb"] = sizes.get("bb", 0) * {"more BB": 1.2, "less BB": 0.8}.get(str(change), 1)
+    freed: dict[Any, float] = {}  # with their starts, as shares of the signal
+
     def tied(name: str) -> Any:
+        if name == "misid" and change == "free D(*)K":
+            freed[free := _yield(name, simulated[name][0])] = sizes[name] / sizes["signal"]
+            return free
         return zfit.ComposedParameter(
             f"{name}_yield",
             lambda v: v["n"] * sizes[name] / sizes["signal"],
@@ -151,6 +165,11 @@ def paper_model(limits: tuple[float, float], simulated: Simulated, is_d_pi: bool
         fit = FineFit([zfit.pdf.Chebyshev(obs, coefficients)])
         fit.run([fit.counts(*simulated["bb"])], dict.fromkeys(coefficients, 0))
         background.append(zfit.pdf.Chebyshev(obs, coefficients, extended=tied("bb"), label=r"$B\bar{B}$"))
+    if change == "peaking BB":
+        # At the signal's own width only the tails would tell the two apart.
+        mean, width = (float(peak.params[key].value()) for key in ("mean", "width"))
+        freed[peaking := _yield("peaking", simulated["signal"][0])] = 0.01
+        background.append(zfit.pdf.Gauss(mean, 3 * width, obs, extended=peaking, label="peaking background"))
     label = r"$q\bar{q}$" if "bb" in simulated else "background"
     background.append(zfit.pdf.Exponential(slope, obs, extended=smooth_yield, label=label))
     beside = zfit.pdf.Exponential(slope, obs, extended=_yield("sideband", simulated["signal"][0]), label=label)
@@ -158,6 +177,7 @@ def paper_model(limits: tuple[float, float], simulated: Simulated, is_d_pi: bool
     def plan(points: Array, counts: Array) -> tuple[Starts, list[Starts]]:
         mean, _, share = _locate(points, counts)
         yields = {signal_yield: share * counts.sum(), smooth_yield: (1 - share) * counts.sum()}
+        yields |= {param: part * yields[signal_yield] for param, part in freed.items()}
         return {shift: mean - float(peak.params["mean"].value()), scale: 1, slope: -1, **yields}, []
 
     return DeltaEModel(zfit.pdf.SumPDF([*signal, *background]), signal, beside if sideband else None, plan)

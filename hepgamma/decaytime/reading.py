@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from hepgamma.io.config import SampleTable
 from hepgamma.io.files import read_columns
 from hepgamma.io.ntuple import check_signs
 from hepgamma.io.rows import RowCounts
+from hepgamma.stats.weights import bootstrap_counts
 
 _MIN_SIDEBAND_EVENTS = 100
 # Above these typical sizes a column can only be in MeV.
@@ -33,6 +34,21 @@ class Candidates:
     delta_e: Array | None
     delta_e_limits: tuple[float, float]
     sideband: Array | None
+    events: Array | None = None
+    """If an event has several candidates, the number of each one's event."""
+
+    def resampled(self, rng: np.random.Generator) -> Candidates:
+        """A bootstrap replica, in which an event's candidates stay together."""
+        rows = np.repeat(np.arange(len(self.sample)), bootstrap_counts(len(self.sample), self.events, rng))
+        sideband = self.sideband
+        return replace(
+            self,
+            sample=self.sample.take(rows),
+            row_numbers=self.row_numbers[rows],
+            delta_e=None if self.delta_e is None else self.delta_e[rows],
+            sideband=None if sideband is None else np.repeat(sideband, bootstrap_counts(len(sideband), None, rng)),
+            events=None,
+        )
 
 
 def read_candidates(config: TimeConfig, channel: Channel) -> Candidates:
@@ -52,7 +68,8 @@ def read_candidates(config: TimeConfig, channel: Channel) -> Candidates:
         sideband = sideband[(sideband >= limits[0]) & (sideband <= limits[1])]
     has_sideband = sideband is not None and channel == "d_pi" and len(sideband) >= _MIN_SIDEBAND_EVENTS
     sample = TimeSample.from_columns(columns, dt_range, rows, source)
-    return Candidates(sample, columns["row"], columns.get("delta_e"), limits, sideband if has_sideband else None)
+    sideband = sideband if has_sideband else None
+    return Candidates(sample, columns["row"], columns.get("delta_e"), limits, sideband, rows.events_of(columns))
 
 
 def read_simulated(
@@ -76,8 +93,9 @@ def _read_selected(
     """The signal region's columns, their source, and ΔE in the M_bc sideband."""
     if not preset_cuts:
         names = {name: text for name, text in names.items() if name != "mbc" and name not in WINDOWS}
+    optional = ["qr", "event", *WINDOWS]
     columns, source = read_columns(
-        table, lambda ntuple: map(_in_gev, ntuple.chunks(names, table, rows, ["qr", *WINDOWS]))
+        table, lambda ntuple: map(_in_gev, ntuple.chunks(names | ntuple.event_column, table, rows, optional))
     )
     columns, sideband = apply_windows(columns, rows), None
     if "delta_e" in columns:

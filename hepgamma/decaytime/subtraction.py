@@ -20,6 +20,13 @@ class Spectrum(NamedTuple):
     values: Array
     weights: Array | None
     components: Mapping[str, Array]
+    signal: Array
+    """The part of the components' sum that counts as signal."""
+
+    @property
+    def total(self) -> Array:
+        """The components' sum."""
+        return np.sum(list(self.components.values()), axis=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,12 +58,34 @@ class Architecture:
     def knots(self, weights: list[Tensor]) -> Tensor:
         """The splines at every node, in the precision of the weights."""
         nodes = tf.constant(np.linspace(-1, 1, self.nodes)[None, :, None], weights[0].dtype)
+        return self._knots_of(self._features(weights, nodes) @ weights[4] + weights[5])
+
+    def last_layers(self, weights: list[Array], points: Array) -> list[tuple[Array, Array]]:
+        """For each coupling on the uniform base, its last layer's inputs and ∂ ln p / ∂(its outputs) at the points."""
+        # Each point gets a node of its own, so that one gradient holds every point's.
+        (moved, kept), own_node = tf.unstack(points, axis=1), tf.constant(np.linspace(0, 1, len(points)))
+        inputs, outputs, log_prob = [], [], 0.0
+        with tf.GradientTape() as tape:
+            for coupling in range(self.couplings):
+                own = [tf.constant(weight[coupling], tf.float64) for weight in weights]
+                inputs.append(self._features(own, 2 * kept[:, None] - 1))
+                outputs.append(inputs[-1] @ own[4] + own[5])
+                tape.watch(outputs[-1])
+                moved, log_slope = SplineStack(self._knots_of(outputs[-1][None])).spline(0, moved, own_node)
+                moved, kept, log_prob = kept, moved, log_prob + log_slope
+        return [
+            (one.numpy(), slopes.numpy()) for one, slopes in zip(inputs, tape.gradient(log_prob, outputs), strict=True)
+        ]
+
+    def _features(self, weights: list[Tensor], nodes: Tensor) -> Tensor:
         if self.base == "uniform":
             hidden = tf.tanh(_STEEPNESS * (nodes * weights[0] + weights[1]))
         else:
             hidden = tf.nn.silu(_TAIL * nodes * weights[0] + weights[1])
-        raw = _OUTPUT_SCALE * (tf.nn.silu(hidden @ weights[2] + weights[3]) @ weights[4] + weights[5])
-        widths, heights, slopes = tf.split(raw, [self.bins, self.bins, -1], axis=-1)
+        return tf.nn.silu(hidden @ weights[2] + weights[3])
+
+    def _knots_of(self, outputs: Tensor) -> Tensor:
+        widths, heights, slopes = tf.split(_OUTPUT_SCALE * outputs, [self.bins, self.bins, -1], axis=-1)
         if self.base == "normal":
             slopes = tf.pad(slopes, [[0, 0], [0, 0], [1, 1]])
         return knots_from(widths, heights, slopes)

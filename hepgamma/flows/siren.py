@@ -52,6 +52,12 @@ class Siren:
 
     def __call__(self, weights: list[Tensor], values: Tensor) -> Tensor:
         """The (n, outputs) response to (n, inputs) values."""
-        for kernel, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
-            values = sine(self.gain * (values @ kernel + bias))
-        return values @ weights[-2] + weights[-1]
+        return self.trace(weights, values)[-1][1]
+
+    def trace(self, weights: list[Tensor], values: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's inputs, and its outputs before the sine."""
+        layers = [(values, values @ weights[0] + weights[1])]
+        for kernel, bias in zip(weights[2::2], weights[3::2], strict=True):
+            values = sine(self.gain * layers[-1][1])
+            layers.append((values, values @ kernel + bias))
+        return layers

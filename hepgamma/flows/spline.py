@@ -52,7 +52,7 @@ class SplineStack:
         """Map data to the base distribution's coordinates. Returns both, and the log-Jacobian."""
 
         def step(index: Tensor, moved: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            moved, log_slope = self._spline(index, moved, kept, _X)
+            moved, log_slope = self.spline(index, moved, kept)
             return kept, moved, log_slope
 
         return self._chain(step, first, second)
@@ -61,7 +61,7 @@ class SplineStack:
         """The inverse of `to_base`."""
 
         def step(index: Tensor, kept: Tensor, moved: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            moved, log_slope = self._spline(self._couplings - 1 - index, moved, kept, _Y)
+            moved, log_slope = self.spline(self._couplings - 1 - index, moved, kept, _Y)
             return moved, kept, -log_slope
 
         return self._chain(step, first, second)[:2]
@@ -77,7 +77,7 @@ class SplineStack:
             lambda index, *_: index < self._couplings, body, state, maximum_iterations=self._couplings
         )[1:]
 
-    def _spline(self, index: Tensor, value: Tensor, condition: Tensor, given: int) -> tuple[Tensor, Tensor]:
+    def spline(self, index: Tensor, value: Tensor, condition: Tensor, given: int = _X) -> tuple[Tensor, Tensor]:
         """y for a `given` x, or x for a `given` y, and the logarithm of dy/dx there."""
         position = tf.clip_by_value(condition, 0, 1) * (self._nodes - 1)
         node = tf.clip_by_value(tf.cast(position, tf.int32), 0, self._nodes - 2)

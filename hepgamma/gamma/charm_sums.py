@@ -20,7 +20,7 @@ from hepgamma.gamma.sums import Role, Sums
 from hepgamma.gamma.sums_fit import fit_sums
 from hepgamma.gamma.weights import Weights
 from hepgamma.io.archive import State, load_archive, save_archive
-from hepgamma.io.maps import read_json
+from hepgamma.io.documents import read_json
 from hepgamma.stats.estimate import Estimate, checked_covariance
 
 _MAX_PHASE_GAP = 0.35  # measurements lie about 0.1 from the model in c_i and s_i, and another binning's 0.7 or more

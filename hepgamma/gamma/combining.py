@@ -15,7 +15,7 @@ from hepgamma.errors import InputError, suggestion
 from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.rates import CARTESIAN, XI
-from hepgamma.io.maps import read_json
+from hepgamma.io.documents import read_json
 from hepgamma.stats.estimate import Estimate, checked_covariance
 
 

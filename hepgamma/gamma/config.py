@@ -15,7 +15,8 @@ LearnedMethod = Literal["h-network", "three-flow"]
 SumsMethod = Literal["weighted", "fourier", "binned"]
 LEARNED_KIND, SUMS_KIND = "charm inputs", "charm sums"
 """What their saved files are called."""
-MAX_REPLICAS = 1000
+CharmErrors = Literal["bootstrap", "bayesian"]
+BOOTSTRAP_REPLICAS, MAX_REPLICAS = 10, 1000
 MIN_TOYS, MAX_TOYS = 100, 100_000
 
 
@@ -24,12 +25,14 @@ class Learning(Table):
 
     method: LearnedMethod = "h-network"
     preset: Preset = "default"
-    replicas: int = Field(10, ge=0, le=MAX_REPLICAS)
+    errors: CharmErrors | None = None
+    replicas: int | None = Field(None, ge=0, le=MAX_REPLICAS)
+    capacity: float = Field(1.0, gt=0, allow_inf_nan=False)
     seed: int = Field(0, ge=0)
 
     @field_validator("replicas")
     @classmethod
-    def _enough(cls, replicas: int) -> int:
-        if 0 < replicas < MIN_REPLICAS:
+    def _enough(cls, replicas: int | None) -> int | None:
+        if replicas and replicas < MIN_REPLICAS:
             raise InputError(f"An error needs at least {MIN_REPLICAS} replicas.")
         return replicas

@@ -118,25 +118,15 @@ def fit_gamma(sample: DalitzSample | Sequence[DalitzSample], inputs: CharmInputs
     check_distinct(samples)
     for one in samples:
         check_b_sample(one, inputs)
-    by_charge = [[one.of_sign(charge) for one in samples] for charge in CHARGES]
-    events = [(part.points(), part.event_weights) for part in map(pooled, by_charge)]
+    events = b_events(samples)
     likelihood = b_likelihood(events, inputs)
-    fit = _with_efficiency_errors(fit_likelihood(likelihood), likelihood, by_charge)
+    fit = _with_efficiency_errors(fit_likelihood(likelihood), likelihood, samples)
     if not inputs.is_learned:
         return _widened(fit)
 
-    cartesian, polar = [], []
-    for replica in inputs.replicas:
-        likelihood = b_likelihood(events, replica)
-        cartesian.append(minimize(likelihood.cartesian, fit.cartesian.values).point)
-        if fit.polar:
-            polar.append(minimize(likelihood.polar, fit.polar.values).point)
-    shift = expected_shift(inputs, fit.cartesian.values)
-    total = _with_charm(fit.cartesian, replica_covariance(cartesian), shift)
-    if fit.polar is None:
-        return GammaFit(total, None)
-    shift = _polar_shift(inputs, fit.polar.values)
-    return _widened(GammaFit(total, _if_significant(_with_charm(fit.polar, replica_covariance(polar), shift))))
+    cartesian, polar = refit(events, inputs.replicas, fit)
+    total = _with_charm(fit.cartesian, inputs, cartesian)
+    return _widened(GammaFit(total, fit.polar and _if_significant(_with_charm(fit.polar, inputs, polar))))
 
 
 def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike], values: ArrayLike) -> Array:
@@ -152,16 +142,30 @@ def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike
     if not inputs.is_learned:
         return np.zeros((len(values), len(values)))
     replicas = [np.asarray(fit(replica), dtype=float) for replica in inputs.replicas]
-    if len(values) == len(POLAR):
-        shift = _polar_shift(inputs, values)
-        replicas = [nearest_equivalent(replica, values) for replica in replicas]
-    else:
-        shift = expected_shift(inputs, values)
-    return replica_covariance(replicas) + np.outer(shift, shift)
+    return np.add(*_charm_sources(inputs, values, replicas).values())
+
+
+def b_events(samples: Sequence[DalitzSample]) -> list[tuple[Array, Array]]:
+    """The (square-plot points, weights) of all B+ and of all B−."""
+    by_charge = (pooled([one.of_sign(charge) for one in samples]) for charge in CHARGES)
+    return [(part.points(), part.event_weights) for part in by_charge]
+
+
+def refit(
+    events: Sequence[tuple[Array, Array]], replicas: Sequence[CharmInputs], fit: GammaFit
+) -> tuple[list[Array], list[Array]]:
+    """The minima beside a fit's with other inputs: in (x±, y±) and, if the fit has them, in (r_B, δ_B, γ)."""
+    cartesian, polar = [], []
+    for replica in replicas:
+        likelihood = b_likelihood(events, replica)
+        cartesian.append(minimize(likelihood.cartesian, fit.cartesian.values).point)
+        if fit.polar:
+            polar.append(minimize(likelihood.polar, fit.polar.values).point)
+    return cartesian, polar
 
 
 def b_likelihood(events: Sequence[tuple[Array, Array]], inputs: CharmInputs) -> BLikelihood:
-    """The likelihood of the (square-plot points, weights) of B+ and of B−."""
+    """The likelihood of what `b_events` gives."""
     parts = []
     for charge, (points, weights) in zip(CHARGES, events, strict=True):
         terms = inputs.square_terms(points)
@@ -188,12 +192,13 @@ def fit_likelihood(likelihood: BLikelihood) -> GammaFit:
     return GammaFit(cartesian, _if_significant(polar))
 
 
-def _with_efficiency_errors(
-    fit: GammaFit, likelihood: BLikelihood, by_charge: Sequence[Sequence[DalitzSample]]
-) -> GammaFit:
+def _with_efficiency_errors(fit: GammaFit, likelihood: BLikelihood, categories: Sequence[DalitzSample]) -> GammaFit:
     """Add how the minimum moves, to first order, with each parameter of each learned efficiency."""
+    if not any(one.efficiency and one.efficiency.errors for one in categories):
+        return fit
     gradients: dict[Efficiency, Array] = {}
-    for index, (part, samples) in enumerate(zip(likelihood.charges, by_charge, strict=True)):
+    for index, (part, charge) in enumerate(zip(likelihood.charges, CHARGES, strict=True)):
+        samples = [one.of_sign(charge) for one in categories]
         scores = part.scores(fit.cartesian.values[2 * index : 2 * index + 2]) * part.weights
         for sample, own in zip(samples, np.split(scores, np.cumsum([*map(len, samples)]), axis=1), strict=False):
             if sample.efficiency and sample.efficiency.errors:
@@ -202,8 +207,6 @@ def _with_efficiency_errors(
                 gradients.setdefault(sample.efficiency, np.zeros((4, len(changes))))[2 * index : 2 * index + 2] += (
                     own @ changes.T
                 )
-    if not gradients:
-        return fit
     stacked = np.hstack(list(gradients.values()))
     hessian = likelihood.cartesian(fit.cartesian.values).hessian
     cartesian = fit.cartesian.with_source("efficiency", sandwich(hessian, stacked @ stacked.T))
@@ -221,14 +224,19 @@ def _require_replicas(inputs: CharmInputs) -> None:
         raise InputError("These inputs have no replicas, so their error is unknown. Learn them with replicas=10.")
 
 
-def _polar_shift(inputs: CharmInputs, polar: Array) -> Array:
-    """The change of (r_B, δ_B, γ) that comes closest to the expected shift of (x±, y±)."""
-    cartesian, jacobian, _ = polar_map(polar)
-    return np.linalg.lstsq(jacobian, expected_shift(inputs, cartesian), rcond=None)[0]
+def _charm_sources(inputs: CharmInputs, values: Array, replicas: Sequence[Array]) -> dict[str, Array]:
+    if len(values) == len(POLAR):
+        replicas = [nearest_equivalent(replica, values) for replica in replicas]
+        # The change of (r_B, δ_B, γ) that comes closest to the expected shift of (x±, y±).
+        cartesian, jacobian, _ = polar_map(values)
+        shift = np.linalg.lstsq(jacobian, expected_shift(inputs, cartesian), rcond=None)[0]
+    else:
+        shift = expected_shift(inputs, values)
+    return {"charm_statistics": replica_covariance(replicas), "learning_bias": np.outer(shift, shift)}
 
 
-def _with_charm(estimate: Estimate, statistics: Array, shift: Array) -> Estimate:
-    return estimate.with_source("charm_statistics", statistics).with_source("learning_bias", np.outer(shift, shift))
+def _with_charm(estimate: Estimate, inputs: CharmInputs, replicas: Sequence[Array]) -> Estimate:
+    return replace(estimate, sources={**estimate.sources, **_charm_sources(inputs, estimate.values, replicas)})
 
 
 def _if_significant(polar: Estimate) -> Estimate | None:

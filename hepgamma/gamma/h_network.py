@@ -19,9 +19,9 @@ from hepgamma.io.archive import State
 from hepgamma.stats.grid import Grid
 
 # Half of SQUARE_GRID. The events enter only as counts in these cells, so the cost does not grow with them.
-_FOLDED_GRID = Grid((SQUARE_GRID.shape[0], SQUARE_GRID.shape[1] // 2))
+FOLDED_GRID = Grid((SQUARE_GRID.shape[0], SQUARE_GRID.shape[1] // 2))
 # Keeps the logarithm finite for an event where the model's rate vanishes.
-_MAX_ASYMMETRY = 0.999
+MAX_ASYMMETRY = 0.999
 # Each row: up to this many events of each CP sign, hidden units, ω₀, learning rate, batch size, steps.
 _SIZES = [
     (10_000, 16, 8.0, 0.01, 2048, 600),
@@ -57,9 +57,13 @@ class CosineNetwork:
         if self.siren.inputs == 2:
             images = (features, features * [1, -1] + [0, 1])
             return sum(tf.tanh(self.siren(weights, image)[:, 0]) for image in images) / 2
-        u, v = tf.unstack(self.siren(weights, features), axis=1)
-        v += 1  # so that an untrained network gives h = 0
-        return u * tf.math.rsqrt(u * u + v * v + 1e-4)
+        return cosine_of(self.siren(weights, features))
+
+    def stepped_cosine(self, parameters: tuple[list[Tensor], list[Tensor]], features: Tensor) -> Tensor:
+        """h with (weights, step), where (u, v) follows the step to first order."""
+        with tf.autodiff.ForwardAccumulator(*parameters) as derivative:
+            vector = self.siren(parameters[0], features)
+        return cosine_of(vector + derivative.jvp(vector))
 
     def loss(self, weights: list[Tensor], *batch: Tensor) -> Tensor:
         """Eq. 62 of the paper per event, from a batch of cells."""
@@ -69,11 +73,18 @@ class CosineNetwork:
         )
 
 
+def cosine_of(vector: Tensor) -> Tensor:
+    """h from the default network's (n, 2) outputs."""
+    u, v = tf.unstack(vector, axis=1)
+    v += 1  # so that an untrained network gives h = 0
+    return u * tf.math.rsqrt(u * u + v * v + 1e-4)
+
+
 def _negative_log_likelihood(
     cosine: Tensor, coherence: Tensor, flavor: Tensor, even: Tensor, odd: Tensor, backend: Tensor = np
 ) -> Tensor:
     """The CP tags' densities are (K + K̄)(1 ± ρh)/(2(1 ± I)), with the coherence ρ = 2√(K K̄)/(K + K̄)."""
-    asymmetry = _MAX_ASYMMETRY * coherence * cosine
+    asymmetry = MAX_ASYMMETRY * coherence * cosine
     integral = backend.sum(flavor * asymmetry) / backend.sum(flavor)
     even_part = even * (backend.log1p(integral) - backend.log1p(asymmetry))
     return backend.sum(even_part + odd * (backend.log1p(-integral) - backend.log1p(-asymmetry)))
@@ -110,8 +121,8 @@ class HNetwork:
     ) -> HNetwork:
         """Train on the (points, weights) of the CP-even and the CP-odd `tags`, given the flavour `density` K."""
         network, schedule = settings
-        order = z_order(_FOLDED_GRID.centres)
-        points = unfold(_FOLDED_GRID.centres[order])
+        order = z_order(FOLDED_GRID.centres)
+        points = unfold(FOLDED_GRID.centres[order])
         k, k_bar = density(points), density(mirror(points))
         features = network.features(points, phase_space)
         coherence, flavor = 2 * np.sqrt(k * k_bar) / (k + k_bar), (k + k_bar) / np.sum(k + k_bar)
@@ -146,8 +157,8 @@ class HNetwork:
 
 def _split_counts(points: Array, weights: Array, fraction: float, rng: np.random.Generator) -> list[Array]:
     """The sums of weights in the cells, for training and for validation."""
-    cells, held = _FOLDED_GRID.cell_of(fold(points)), held_out(weights, fraction, rng)
-    return [np.bincount(cells[part], weights[part], _FOLDED_GRID.size) for part in (~held, held)]
+    cells, held = FOLDED_GRID.cell_of(fold(points)), held_out(weights, fraction, rng)
+    return [np.bincount(cells[part], weights[part], FOLDED_GRID.size) for part in (~held, held)]
 
 
 def _batches(

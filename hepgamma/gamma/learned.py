@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from hepgamma._types import Array, FilePath
 from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs
 from hepgamma.dalitz.phase_space import PhaseSpace, mirror
+from hepgamma.errors import InputError
 from hepgamma.flows.flow import SplineFlow
+from hepgamma.flows.posterior import FlowDraw
 from hepgamma.gamma.config import LEARNED_KIND
 from hepgamma.gamma.h_network import HNetwork
+from hepgamma.gamma.h_posterior import HDraw
 from hepgamma.gamma.three_flow import ThreeFlow
 from hepgamma.io.archive import State, load_archive, save_archive
+
+Step = dict[str, list[Array]]
+"""Changes to the weights of the "flavor" flow, and of the network or flows behind the "phase"."""
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +39,8 @@ class LearnedInputs(CharmInputs):
     replicas: Sequence[LearnedInputs] = ()
     bias: Array | None = None
     provenance: State = field(default_factory=dict)
+    step: Step | None = None
+    """For a draw from the posterior, how it differs from the trained networks."""
     is_learned = True
 
     @property
@@ -46,14 +55,37 @@ class LearnedInputs(CharmInputs):
         sign = np.where(self.positive_sine[SQUARE_GRID.cell_of(points)], 1, -1)
         return np.stack([k, k_bar, root * cosine, sign * root * np.sqrt(1 - cosine**2)])
 
+    def stepped(self, step: Step) -> LearnedInputs:
+        """A draw from the posterior: these inputs after a step in the weights of each network."""
+        flavor: Any = FlowDraw(self.flavor, step["flavor"])
+        phase: Any
+        if isinstance(self.phase, HNetwork):
+            phase = HDraw(self.phase, step["phase"])
+        else:
+            even: Any = FlowDraw(self.phase.even, step["phase"][:2])
+            odd: Any = FlowDraw(self.phase.odd, step["phase"][2:])
+            phase = ThreeFlow(flavor, even, odd)
+        return LearnedInputs(flavor, phase, self.positive_sine, self.phase_space, step=step)
+
+    def networks(self) -> State:
+        """The trained networks as plain data."""
+        return {"flavor": self.flavor.to_state(), "phase": self.phase.to_state()}
+
+    @classmethod
+    def from_networks(cls, networks: State, positive_sine: Array, phase_space: PhaseSpace) -> LearnedInputs:
+        """The inverse of `networks`."""
+        flavor, state = SplineFlow.from_state(networks["flavor"]), networks["phase"]
+        phase = HNetwork.from_state(state, phase_space) if "siren" in state else ThreeFlow.from_state(state, flavor)
+        return cls(flavor, phase, positive_sine, phase_space)
+
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         """Write the inputs and their replicas to an .npz file."""
-        networks = [
-            {"flavor": part.flavor.to_state(), "phase": part.phase.to_state()} for part in (self, *self.replicas)
-        ]
+        if self.step:
+            raise InputError("A draw from the posterior is saved only with the inputs that it belongs to.")
         state = {
             "method": self.method,
-            "networks": networks,
+            "networks": [part.networks() for part in (self, *self.replicas) if not part.step],
+            "steps": [part.step for part in self.replicas if part.step],
             "positive_sine": self.positive_sine,
             "phase_space": asdict(self.phase_space),
             "bias": self.bias,
@@ -69,13 +101,7 @@ class LearnedInputs(CharmInputs):
     @classmethod
     def from_state(cls, state: State) -> LearnedInputs:
         """From the contents of a saved file."""
-        space, parts = PhaseSpace(**state["phase_space"]), []
-        for networks in state["networks"]:
-            flavor = SplineFlow.from_state(networks["flavor"])
-            phase: HNetwork | ThreeFlow
-            if state["method"] == "h-network":
-                phase = HNetwork.from_state(networks["phase"], space)
-            else:
-                phase = ThreeFlow.from_state(networks["phase"], flavor)
-            parts.append(cls(flavor, phase, state["positive_sine"], space))
-        return replace(parts[0], replicas=parts[1:], bias=state["bias"], provenance=state["provenance"])
+        space = PhaseSpace(**state["phase_space"])
+        nominal, *replicas = (cls.from_networks(one, state["positive_sine"], space) for one in state["networks"])
+        replicas += map(nominal.stepped, state.get("steps", ()))
+        return replace(nominal, replicas=replicas, bias=state["bias"], provenance=state["provenance"])

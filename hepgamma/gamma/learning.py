@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,22 +11,26 @@ import numpy as np
 from hepgamma._types import Array, Preset, Progress, no_progress
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.belle2018 import Belle2018
-from hepgamma.dalitz.efficiency import Efficiency
-from hepgamma.dalitz.interference import Terms, cp_rate, flavor_rate
+from hepgamma.dalitz.interference import CharmInputs, Terms, cp_rate, flavor_rate
 from hepgamma.dalitz.phase_space import mirror
 from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.errors import InputError
 from hepgamma.gamma.bias import bias_map
 from hepgamma.gamma.cells import HALF_POINTS, Located
 from hepgamma.gamma.checks import check_charm_samples
-from hepgamma.gamma.config import LearnedMethod, Learning
+from hepgamma.gamma.config import BOOTSTRAP_REPLICAS, CharmErrors, LearnedMethod, Learning
 from hepgamma.gamma.learned import LearnedInputs
 from hepgamma.gamma.phase import adapted
 from hepgamma.gamma.trainer import Trainer
-from hepgamma.stats.grid import in_blocks
-from hepgamma.stats.weights import effective_size
+from hepgamma.io.archive import State
+from hepgamma.stats.replicas import IN_PROCESS, numbered, run_replicas, stream
+from hepgamma.stats.weights import bootstrap_counts, effective_size
+from hepgamma.stats.workers import Workers
 
 _RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
-_DATA, _REPLICA, _CLOSURE = range(3)  # each training has its own stream of random numbers
+_MIN_TOYS = 3
+# With fewer events, a new process spends longer on loading and compiling than on training.
+_EVENTS_FOR_WORKERS = 500_000
 
 
 def learn_charm_inputs(
@@ -36,79 +40,103 @@ def learn_charm_inputs(
     *,
     method: LearnedMethod = "h-network",
     preset: Preset = "default",
-    replicas: int = 10,
+    errors: CharmErrors | None = None,
+    replicas: int | None = None,
+    capacity: float = 1.0,
     seed: int = 0,
     amplitude: AmplitudeModel | None = None,
+    workers: Workers = None,
     progress: Progress = no_progress,
 ) -> LearnedInputs:
     """Learn K from flavour tags, and cos Δδ from CP tags.
 
-    The networks are trained again on `replicas` bootstrap replicas of the samples, for the charm
-    statistics, and on half as many toys of the same sizes, for their bias. `replicas=0` skips
-    both, and gives inputs that can be plotted and sampled but that `fit_gamma` refuses.
+    With `errors="bootstrap"` the networks are trained again on `replicas` (10) replicas of the samples, for the charm
+    statistics. With `"bayesian"`, draws from the posterior over their weights stand in for those. Further trainings on
+    toys of the same sizes give the networks' bias. `replicas=0` skips all this, and gives inputs that can be
+    plotted and sampled but that `fit_gamma` refuses. `capacity` sizes the networks for that multiple of the samples.
 
-    `amplitude`, by default the Belle 2018 model, gives the sign of S. It is also the truth of those
+    `amplitude`, by default the Belle 2018 model, gives the sign of S. It is also the truth of the
     toys, after it is adapted to the flavour tags if the CP tags then fit it better.
     """
-    settings = Learning.from_dict(
-        {"method": method, "preset": preset, "replicas": replicas, "seed": seed}, source="the arguments"
-    )
-    model = amplitude or Belle2018()
+    given = {"method": method, "preset": preset, "errors": errors, "replicas": replicas, "capacity": capacity}
+    settings, model = Learning.from_dict(given | {"seed": seed}, source="the arguments"), amplitude or Belle2018()
     check_charm_samples(flavor, cp_even, cp_odd, model)
-    samples = [(sample.points(), sample.event_weights) for sample in (flavor.as_d0(), cp_even, cp_odd)]
-    sizes = [effective_size(weights) for _, weights in samples]
-    trainer = Trainer(method, preset, sizes, model.table.S > 0, model.phase_space)
-    nominal = trainer.train(samples, np.random.default_rng([seed, _DATA]), partial(progress, "Training"))
+    samples = [flavor.as_d0(), cp_even, cp_odd]
+    sizes = [effective_size(sample.event_weights) for sample in samples]
+    errors = _chosen_errors(settings, samples)
+    trainer = Trainer(method, preset, sizes, model.table.S > 0, model.phase_space, capacity)
+    events = [(sample.points(), sample.event_weights) for sample in samples]
+    nominal = trainer.train(events, stream(seed, "data"), partial(progress, "Training"))
+    del events
 
-    def stepping(task: str, index: int, count: int) -> Callable[[float], None]:
-        return lambda done: progress(task, (index + done) / count)
+    count = 0 if errors == "bayesian" else BOOTSTRAP_REPLICAS if replicas is None else replicas
+    toys = max(count // 2, _MIN_TOYS) if replicas != 0 else 0
+    truth: CharmInputs = model
+    if toys:
+        # Where the data differ from the model, so does their sign of S. Toys of the model itself would miss that bias.
+        tags = [(Located.of([sample]), cp) for sample, cp in ((cp_even, +1), (cp_odd, -1))]
+        truth = adapted(model, nominal.flavor.prob(HALF_POINTS), nominal.flavor.prob(mirror(HALF_POINTS)), tags)
+    tasks = numbered("replica", _Retraining.replica, count) | numbered("toy", _Retraining.toy, toys)
+    if errors == "bayesian":
+        tasks = {"posterior": partial(_Retraining.posterior, networks=nominal.networks()), **tasks}
+    if workers is None and sum(sizes) < _EVENTS_FOR_WORKERS:
+        workers = IN_PROCESS
+    job = _Retraining(trainer, samples if count else [], truth)
+    ran = run_replicas(job, tasks, seed, workers, None, tasks, partial(progress, "Errors and bias"))
 
-    bootstrapped = []
-    for index in range(replicas):
-        rng = np.random.default_rng([seed, _REPLICA, index])
-        pulls: dict[Efficiency, Array] = {}
-        # As weights, an event's copies stay together, and so cannot reach both training and validation.
-        resampled = [
-            (points, weights * rng.poisson(size=len(weights)) * _efficiency_variation(sample, pulls, rng))
-            for (points, weights), sample in zip(samples, (flavor, cp_even, cp_odd), strict=True)
-        ]
-        bootstrapped.append(trainer.train(resampled, rng, stepping("Bootstrap replicas", index, replicas)))
-        del resampled
-    del samples
-
-    maps, toys = [], max(replicas // 2, min(replicas, 3))
-    # Where the data differ from the model, so does their sign of S. Toys of the model itself would miss that bias.
-    tags = [(Located.of([sample]), cp) for sample, cp in ((cp_even, +1), (cp_odd, -1))]
-    truth = (
-        adapted(model, nominal.flavor.prob(HALF_POINTS), nominal.flavor.prob(mirror(HALF_POINTS)), tags)
-        if toys
-        else model
-    )
-    for index in range(toys):
-        rng = np.random.default_rng([seed, _CLOSURE, index])
-        drawn = [
-            (truth.sample(rate, round(size), rng), np.broadcast_to(1.0, round(size)))
-            for rate, size in zip(_RATES, sizes, strict=True)
-        ]
-        maps.append(bias_map(trainer.train(drawn, rng, stepping("Toys for the bias", index, toys)), truth))
-        del drawn
-
-    read = {"flavor": flavor, "cp_even": cp_even, "cp_odd": cp_odd}
+    others = [trainer.restored(networks) for networks in ran.of("replica")]
+    steps = ran.states["posterior"]["steps"] if errors == "bayesian" else []
     provenance = settings.model_dump() | {
+        "errors": errors,
+        "replicas": count + len(steps),
         "bias_toys": toys,
         "adapted_toys": truth is not model,
         "flavor_size": sizes[0],
         "amplitude": model.name,
-        "samples": {name: sample.summary() for name, sample in read.items()},
+        "samples": {"flavor": flavor.summary(), "cp_even": cp_even.summary(), "cp_odd": cp_odd.summary()},
     }
-    return replace(nominal, replicas=bootstrapped, bias=np.mean(maps, axis=0) if maps else None, provenance=provenance)
+    bias = np.mean([state["bias"] for state in ran.of("toy")], axis=0) if toys else None
+    return replace(nominal, replicas=others or [*map(nominal.stepped, steps)], bias=bias, provenance=provenance)
 
 
-def _efficiency_variation(
-    sample: DalitzSample, pulls: dict[Efficiency, Array], rng: np.random.Generator
-) -> Array | float:
-    """Factors on the weights, as from another simulation. Samples that share a map share its `pulls`."""
-    if sample.efficiency is None or (errors := sample.efficiency.errors) is None:
-        return 1.0
-    own = pulls.setdefault(sample.efficiency, rng.normal(size=len(errors(sample.s_plus[:1], sample.s_minus[:1]))))
-    return in_blocks(lambda block: np.exp(own @ errors(*block.T)), np.column_stack([sample.s_plus, sample.s_minus]))
+def _chosen_errors(settings: Learning, samples: Sequence[DalitzSample]) -> CharmErrors:
+    """The posterior counts each event once, and knows nothing of an efficiency's own error."""
+    is_plain = all(np.ptp(sample.event_weights) == 0 and sample.event is None for sample in samples)
+    if settings.errors == "bayesian" and not (is_plain and settings.preset == "default" and settings.replicas is None):
+        raise InputError(
+            "Bayesian errors need the default preset, no `replicas`, and charm samples without weights, an efficiency "
+            'or several candidates in an event. Take errors = "bootstrap".'
+        )
+    return settings.errors or "bootstrap"
+
+
+@dataclass(frozen=True, eq=False)
+class _Retraining:
+    """The work that follows the first training."""
+
+    trainer: Trainer
+    samples: Sequence[DalitzSample]
+    truth: CharmInputs
+
+    def replica(self, rng: np.random.Generator) -> State:
+        # Samples that share an efficiency map share its error.
+        maps = {one.efficiency: one.efficiency.error_factor(rng) for one in self.samples if one.efficiency}
+        events = []
+        for one in self.samples:
+            # As weights, an event's copies stay together, and so cannot reach both training and validation.
+            weights = one.event_weights * bootstrap_counts(len(one), one.event, rng)
+            events.append(
+                (one.points(), weights * maps[one.efficiency](one.s_plus, one.s_minus) if one.efficiency else weights)
+            )
+        return self.trainer.train(events, rng).networks()
+
+    def toy(self, rng: np.random.Generator) -> State:
+        counts = map(round, self.trainer.sizes)
+        events = [
+            (self.truth.sample(rate, count, rng), np.broadcast_to(1.0, count))
+            for rate, count in zip(_RATES, counts, strict=True)
+        ]
+        return {"bias": bias_map(self.trainer.train(events, rng), self.truth)}
+
+    def posterior(self, rng: np.random.Generator, networks: State) -> State:
+        return {"steps": self.trainer.posterior(self.trainer.restored(networks), rng)}

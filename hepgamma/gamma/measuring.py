@@ -80,6 +80,7 @@ def measure_charm(
     binning: Binning | None = None,
     amplitude: AmplitudeModel | None = None,
     flavor_density: CharmInputs | None = None,
+    capacity: float = 1.0,
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> CharmSums:
@@ -87,7 +88,8 @@ def measure_charm(
 
     `amplitude`, by default Belle 2018, starts the learned phase and gives the Fourier weights and, unless there is a
     `binning`, the optimal bins. Only its overall sign of S enters the result. `flavor_density` replaces the flows
-    inside the score weights, as toys may want; it must not come from these flavour tags.
+    inside the score weights, as toys may want; it must not come from these flavour tags. `capacity` sizes the flows for
+    that multiple of their events.
     """
     if method not in get_args(SumsMethod) or seed < 0:
         raise InputError(
@@ -114,7 +116,7 @@ def measure_charm(
                 densities = (
                     flavor_density.square_terms(HALF_POINTS)[:2]
                     if flavor_density
-                    else _flavor_densities(samples.flavor.as_d0(), unseen, int(rng.integers(2**31)), report)
+                    else _flavor_densities(samples.flavor.as_d0(), unseen, int(rng.integers(2**31)), report, capacity)
                 )
             rest = {name: one.take(folds[name] != fold) for name, one in events.items() if name != "flavor"}
             tags = [(rest[name], role.sign) for name, (role, _) in roles.items() if role.kind == "cp"]
@@ -152,13 +154,16 @@ def _supported(binning: Binning | None, model: AmplitudeModel, double_tags: floa
 
 
 def _flavor_densities(
-    d0: DalitzSample, rows: Array | slice, seed: int, progress: Callable[[float], None]
+    d0: DalitzSample, rows: Array | slice, seed: int, progress: Callable[[float], None], capacity: float = 1.0
 ) -> tuple[Array, Array]:
     """K and K̄ on the half plot, from a flow on these rows."""
     from hepgamma.flows.flow import SplineFlow
+    from hepgamma.flows.presets import flow_settings
 
     rows = np.arange(len(d0))[rows]
     rows = rows[:: -(-len(rows) // _FLOW_EVENTS)]
     points = d0.phase_space.to_square(d0.s_plus[rows], d0.s_minus[rows])
-    flow = SplineFlow(seed).fit(points, d0.event_weights[rows], lambda _, done: progress(done))
+    architecture, schedule = flow_settings("default", capacity * effective_size(d0.event_weights[rows]))
+    flow = SplineFlow(seed, architecture=architecture, schedule=schedule)
+    flow.fit(points, d0.event_weights[rows], lambda _, done: progress(done))
     return flow.prob(HALF_POINTS), flow.prob(mirror(HALF_POINTS))

@@ -60,7 +60,11 @@ def deal_folds(sample: DalitzSample, rng: np.random.Generator) -> Array:
     """A fold for each event, at random but whatever the order of the rows."""
     folds = np.empty(len(sample), np.int8)
     folds[np.argsort(sample.s_plus)] = rng.permutation(np.arange(len(sample)) % FOLDS)
-    return folds
+    if sample.event is None:
+        return folds
+    # An event's candidates share tracks, so the weights must not learn from one and then meet another.
+    _, first, index = np.unique(sample.event, return_index=True, return_inverse=True)
+    return folds[first][index]
 
 
 def measure_sums(

@@ -35,6 +35,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
 } | {"pow": np.power, "min": np.minimum, "max": np.maximum, "atan2": np.arctan2, "isnan": np.isnan}
 # & and | become `and` and `or`, so that `a > 1 & b < 2` means what its author meant.
 _SPELLINGS = [
+    ("[−–]", "-"),  # as pasted from a paper
     (r"TMath::|std::|\bnp\.", ""),
     (r"&&?", " and "),
     (r"\|\|?", " or "),
@@ -63,6 +64,10 @@ class Expression:
         if len(text) > MAX_LENGTH:
             raise InputError(f"An expression of {len(text):,} characters is over the limit of {MAX_LENGTH:,}.")
         self.text, self.branches = text, list[str]()
+        parts = text.split("`")
+        self._quoted = {f"_quoted_{index}": parts[index] for index in range(1, len(parts) - 1, 2)}
+        if len(parts) % 2:
+            text = "".join(f" _quoted_{index} " if index % 2 else part for index, part in enumerate(parts))
         for pattern, replacement in _SPELLINGS:
             text = re.sub(pattern, replacement, text)
 
@@ -126,7 +131,7 @@ class Expression:
     def _name(self, node: ast.expr) -> str:
         match node:
             case ast.Name(id=name):
-                return name
+                return self._quoted.get(name, name)
             case ast.Attribute(value=record, attr=field):
                 return f"{self._name(record)}.{field}"
         raise self._unsupported(node)
@@ -144,5 +149,6 @@ class Expression:
     def _unsupported(self, node: ast.expr) -> InputError:
         return InputError(
             f"In {self.text!r}, {ast.unparse(node)!r} is not supported. Use branches, numbers, + - * / % **, "
-            f"comparisons, && || !, and the functions {', '.join(_FUNCTIONS)}."
+            f"comparisons, && || !, and the functions {', '.join(_FUNCTIONS)}. Put a branch with other marks in its "
+            "name between backticks."
         )

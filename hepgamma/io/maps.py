@@ -1,16 +1,15 @@
-"""Two-dimensional tables and small JSON documents, from files."""
+"""Two-dimensional tables, from files."""
 
 from __future__ import annotations
 
-import json
 import os
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hepgamma._types import Array, FilePath
 from hepgamma.errors import InputError
+from hepgamma.io.documents import read_text
 
 
 class Map(NamedTuple):
@@ -37,27 +36,7 @@ def read_histogram(path: FilePath, name: str | None = None) -> Map:
 
 def read_digits(path: FilePath) -> Array:
     """A table with one digit for each cell, and a line for each row."""
-    lines = _read_text(path).split()
+    lines = read_text(path).split()
     if not lines or not all(line.isascii() and line.isdigit() and len(line) == len(lines[0]) for line in lines):
         raise InputError(f"{path} must hold equally long lines of digits, and nothing else.")
     return np.frombuffer("".join(lines).encode(), np.uint8).reshape(len(lines), -1).astype(int) - ord("0")
-
-
-def read_json(path: FilePath) -> dict[str, Any]:
-    """A JSON object."""
-    try:
-        found = json.loads(_read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(found, dict):
-        raise InputError(f"{path} must hold a JSON object, with named entries.")
-    return found
-
-
-def _read_text(path: FilePath) -> str:
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Check that it is the right file.") from error

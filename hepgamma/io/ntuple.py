@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -18,6 +20,13 @@ from hepgamma.io.rows import RowCounts
 
 CHUNK_ROWS = 250_000
 MAX_ROWS = 500_000_000
+EVENT_NUMBERS = ("__event__", "eventNumber", "EVENTNUMBER")
+"""As basf2, DecayTreeTuple and FunTuple name them."""
+# basf2 writes `extraInfo(qrGNN)` to ROOT as `extraInfo__boqrGNN__bc`, and to Parquet and CSV as it is.
+_CODES = {"(": "bo", ")": "bc", ",": "cm", " ": "sp", ":": "cl", "+": "pl", "-": "mi", "*": "mu", "/": "sl"}
+_CODES |= {".": "pt", "=": "eq", "<": "st", ">": "gt", "[": "so", "]": "sc"}
+_MANGLING = {ord(mark): f"__{code}" for mark, code in _CODES.items()}
+_CANDIDATES = "__ncandidates__"
 Reader = Callable[[int, int], ak.Array]
 """Gives a branch's rows from a start to a stop."""
 
@@ -32,33 +41,65 @@ def check_signs(labels: Array, name: str, source: str) -> None:
         )
 
 
+def without_missing(values: ak.Array) -> ak.Array:
+    """As a ROOT file would hold them: a missing list is empty, and a missing number is NaN."""
+    if values.ndim > 1:
+        values = ak.fill_none(values, [], axis=0)
+    if ak.any(ak.is_none(values, axis=-1), axis=None):
+        return ak.fill_none(ak.values_astype(values, float), np.nan, axis=-1)
+    return ak.drop_none(values)
+
+
 class Ntuple:
     """One tree of one open file, whose UUID is its `identity`, or arrays in memory."""
 
     def __init__(self, label: str, entries: int, readers: Mapping[str, Reader], identity: str = "") -> None:
         self.label, self.entries, self.identity, self._readers = label, entries, identity, readers
         self.branches = list(readers)
+        self._by_mangled = {name.translate(_MANGLING): name for name in readers}
         if self.entries > MAX_ROWS:
             raise InputError(f"{self.label} has {self.entries:,} rows, over the limit of {MAX_ROWS:,}. Skim it first.")
 
     @classmethod
     def of_arrays(cls, given: Any) -> Ntuple:
-        """The fields of an awkward array, or the entries of a dict. Nested fields are named like "track.px"."""
+        """The columns of an awkward or structured array, a dict, a pandas frame or a `zfit.Data`.
+
+        Nested fields are named like "track.px", and the weights of a `zfit.Data` are the branch "weight".
+        """
 
         def leaves(name: str, values: ak.Array) -> Iterator[tuple[str, ak.Array]]:
             for field in values.fields:
                 yield from leaves(f"{name}.{field}".lstrip("."), values[field])
             if not values.fields:
-                yield name, values
+                yield name, without_missing(values)
 
         def part(values: ak.Array, start: int, stop: int) -> ak.Array:
             return values[start:stop]
 
         try:
-            arrays = ak.Array(dict(given) if hasattr(given, "keys") else given)
+            arrays = ak.Array(_as_dict(given))
+            if not arrays.fields:
+                raise ValueError("The columns have no names.")
         except (TypeError, ValueError) as error:
-            raise InputError("Give an awkward array of records, or a dict of equally long arrays.") from error
+            raise InputError(
+                "Give files, or columns with names: a dict of equally long arrays, an awkward or NumPy array of "
+                "records, a pandas frame or a zfit.Data."
+            ) from error
         return cls("the arrays", len(arrays), {name: partial(part, values) for name, values in leaves("", arrays)})
+
+    @property
+    def event_column(self) -> dict[str, str]:
+        """The entry for `chunks` that reads the event number as "event", if a branch has it."""
+        return next(({"event": name} for name in EVENT_NUMBERS if name in self._readers), {})
+
+    def guarded(self, guard: Callable[[], AbstractContextManager[None]]) -> Ntuple:
+        """The same branches, each read inside a block that explains what goes wrong."""
+
+        def read(branch: str, start: int, stop: int) -> ak.Array:
+            with guard():
+                return self.read(branch, start, stop)
+
+        return Ntuple(self.label, self.entries, {name: partial(read, name) for name in self.branches}, self.identity)
 
     def with_friend(self, friend: Ntuple) -> Ntuple:
         """This tree and the branches of another, row for row. A name that both have cannot be read."""
@@ -82,15 +123,40 @@ class Ntuple:
                 value = zlib.crc32(np.ascontiguousarray(buffer).data, value)
         return f"{value:08x}"
 
+    def find(self, name: str) -> str | None:
+        """The branch of this name, which may be written with or without basf2's mangling."""
+        return name if name in self._readers else self._by_mangled.get(name.translate(_MANGLING))
+
+    def by_candidate(self) -> Ntuple:
+        """One row for each candidate, if this is basf2's tree with a row for each event and arrays of candidates."""
+        if _CANDIDATES not in self.branches or "__candidate__" in self.branches or not self.entries:
+            return self
+        counts = ak.to_numpy(self.read(_CANDIDATES, 0, self.entries)).astype(np.int64)
+        starts = np.append(0, np.cumsum(counts))
+
+        def read(branch: str, start: int, stop: int) -> ak.Array:
+            first, last = int(np.searchsorted(starts, start, "right")) - 1, int(np.searchsorted(starts, stop))
+            values, own = self.read(branch, first, last), counts[first:last]
+            if values.ndim > 1 and not ak.all(ak.num(values) == own):
+                raise InputError(
+                    f"{branch!r} in {self.label} does not have {_CANDIDATES} values in each row. Name another."
+                )
+            flat = ak.flatten(values) if values.ndim > 1 else values[np.repeat(np.arange(len(own)), own)]
+            return flat[start - starts[first] : stop - starts[first]]
+
+        if not any(self.read(name, 0, 1).ndim > 1 for name in self.branches if not name.startswith("__")):
+            return self
+        return Ntuple(self.label, int(starts[-1]), {name: partial(read, name) for name in self.branches}, self.identity)
+
     def require(self, branches: Collection[str]) -> None:
         """Refuse a name that is no branch."""
         for branch in branches:
-            if branch not in self._readers:
+            if not self.find(branch):
                 raise InputError(f"{self.label} has no branch {branch!r}. {suggestion(branch, self.branches)}")
 
     def read(self, branch: str, start: int, stop: int) -> ak.Array:
         """Some rows of a branch, as they are stored."""
-        return self._readers[branch](start, stop)
+        return self._readers[self.find(branch) or branch](start, stop)
 
     def chunks(
         self,
@@ -107,8 +173,8 @@ class Ntuple:
         array in each row, as refitted momenta do, gives its first element.
         """
         texts = {**columns, **({"weight": table.weight} if table.weight else {})}
-        plain = {name: text for name, text in texts.items() if text in self.branches and name != "weight"}
-        computed = {name: Expression(text) for name, text in texts.items() if name not in plain}
+        plain = {name: text for name, text in texts.items() if self.find(text) and name != "weight"}
+        computed = {name: self._expression(text) for name, text in texts.items() if name not in plain}
         cut = Expression(table.cut) if table.cut else None
         needed = [*plain.values(), *(name for part in (*computed.values(), cut) if part for name in part.branches)]
         self.require(needed)
@@ -126,6 +192,17 @@ class Ntuple:
                 chunk = rows.keep(chunk, np.broadcast_to(cut.passes(column), count), "failed the cut")
             yield rows.keep_finite(chunk, may_be_nan)
 
+    def _expression(self, text: str) -> Expression:
+        try:
+            return Expression(text)
+        except InputError as error:
+            close = difflib.get_close_matches(text.translate(_MANGLING), self._by_mangled, n=1, cutoff=0.8)
+            if not close:
+                raise
+            raise InputError(
+                f"{self.label} has no branch {text!r}. Did you mean {self._by_mangled[close[0]]!r}?"
+            ) from error
+
     def _column(self, arrays: Mapping[str, ak.Array], branch: str, element: int | None) -> Array:
         values = arrays[branch]
         if values.ndim == 1 and element is not None:
@@ -140,3 +217,23 @@ class Ntuple:
                 f"{branch!r} in {self.label} holds {arrays[branch].type.content}. Name a branch of numbers."
             )
         return np.asarray(flat)
+
+
+def _as_dict(given: Any) -> Any:
+    if _is_zfit_data(given):
+        weights = {} if given.weights is None else {"weight": np.asarray(given.weights)}
+        return dict(zip(given.obs, np.asarray(given.value()).T, strict=True)) | weights
+    if not hasattr(given, "keys"):
+        return given
+
+    def plain(values: Any) -> Any:
+        # pandas' nullable columns become floats with NaN, and its columns of arrays become lists.
+        values = np.asarray(values) if hasattr(values, "__array__") and not isinstance(values, ak.Array) else values
+        return values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind == "O" else values
+
+    return {str(name): plain(given[name]) for name in given.keys()}  # noqa: SIM118
+
+
+def _is_zfit_data(given: Any) -> bool:
+    """Without importing zfit."""
+    return all(hasattr(type(given), name) for name in ("obs", "weights", "value"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError
+
+_MAX_REPEATS = 0.95
 
 
 @dataclass
@@ -42,6 +44,16 @@ class RowCounts:
     def note(self, changed: Array, reason: str) -> None:
         """Count the rows of a mask as kept but adjusted."""
         self.adjusted += Counter({reason: int(np.count_nonzero(changed))})
+
+    def events_of(self, columns: Mapping[str, Array]) -> Array | None:
+        """Each row's event, counted from 0, or None if no event has several candidates. Those stand in a row."""
+        numbers = columns.get("event", np.zeros(0))
+        repeats = numbers[1:] == numbers[:-1]
+        # A simulation may give all events one number.
+        if not repeats.any() or repeats.mean() > _MAX_REPEATS:
+            return None
+        self.note(repeats, "kept as a further candidate of an event")
+        return np.append(0, np.cumsum(~repeats))
 
     def to_dict(self) -> dict[str, Any]:
         """The counts as result.json holds them."""

@@ -25,13 +25,15 @@ class Workspace:
         self.folder, description = Path(folder), json.dumps(job, indent=2, sort_keys=True)
         marker = self.folder / _MARKER
         if marker.exists() and marker.read_bytes() != description.encode():
-            if not overwrite:
+            # A job that ended before it saved anything, as on a mistake in its input, has nothing to lose.
+            if not overwrite and any(path != marker for path in self.folder.iterdir()):
                 raise InputError(
                     f"{folder} holds the work of a job with other options or files (see {_MARKER} there). Run that "
                     "job again to resume it, choose another place, or discard it with --overwrite."
                 )
             self.remove()
-        if not marker.exists():
+        self.is_resumed = marker.exists()
+        if not self.is_resumed:
             if any(not path.name.endswith(".part") for path in prepare_folder(folder, []).iterdir()):
                 raise InputError(
                     f"{folder} is needed for work in progress, but holds other files. Choose another place."
@@ -46,6 +48,10 @@ class Workspace:
     def save(self, name: str, state: State) -> None:
         """Save, or replace, a state."""
         save_archive(self.folder / f"{name}.npz", name, state, overwrite=True)
+
+    def discard(self, name: str) -> None:
+        """Forget a state."""
+        (self.folder / f"{name}.npz").unlink(missing_ok=True)
 
     def once(self, name: str, make: Callable[[], State]) -> State:
         """The saved state of this name. If there is none, it is made and saved."""

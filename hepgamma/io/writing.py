@@ -31,11 +31,13 @@ def prepare_folder(folder: FilePath, names: Iterable[str], overwrite: bool = Fal
     return folder
 
 
-def prepare_file(path: FilePath, inputs: Iterable[FilePath], overwrite: bool = False) -> None:
-    """`prepare_folder` for one file, which even with `overwrite` must not be one of the job's inputs."""
-    if os.path.realpath(path) in map(os.path.realpath, inputs):
-        raise InputError(f"{path} is an input, and must not be replaced. Choose another place.")
-    prepare_folder(Path(path).parent, [Path(path).name], overwrite)
+def prepare_files(paths: Iterable[FilePath], inputs: Iterable[FilePath], overwrite: bool = False) -> None:
+    """`prepare_folder` for files, none of which may be one of the job's inputs, even with `overwrite`."""
+    protected = set(map(os.path.realpath, inputs))
+    for path in map(Path, paths):
+        if os.path.realpath(path) in protected:
+            raise InputError(f"{path} is an input, and must not be replaced. Choose another place.")
+        prepare_folder(path.parent, [path.name], overwrite)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from hepgamma._types import Array
 from hepgamma.stats.weights import count_variance
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#666666"
 _STYLE = {
     "font.size": 10,
     "xtick.direction": "in",

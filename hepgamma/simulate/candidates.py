@@ -21,7 +21,7 @@ from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, Seed, b_decays
 XI = -0.0657 - 0.0112j
 """ξ of B → D π, as LHCb and BESIII measured it (arXiv:2604.05701)."""
 MAX_BACKGROUND = 0.8
-_WINDOW = 0.05  # GeV, to either side of the B mass
+PEAK_WINDOW = 0.05  # GeV, to either side of the B mass
 # Illustrative: the misidentified and the combinatorial share of the background in that window, the partly
 # reconstructed events for each combinatorial one, and the share of the combinatorial ones that hold a real D.
 _MISIDENTIFIED, _COMBINATORIAL, _PARTIAL, _REAL_D = 0.3, 0.7, 0.08, 0.4
@@ -95,7 +95,7 @@ def b_candidates(
         raise InputError(f"The background's share runs from 0 to {MAX_BACKGROUND}, and cannot be {background:g}.")
     rng, grid = np.random.default_rng(seed), np.linspace(*MASS_RANGE, 2601)
     densities = MassShapes().densities(grid, decay)
-    in_window = densities[:, np.abs(grid - B_MASS) < _WINDOW].sum(axis=1) / densities.sum(axis=1)
+    in_window = densities[:, np.abs(grid - B_MASS) < PEAK_WINDOW].sum(axis=1) / densities.sum(axis=1)
     under_peak = 2 * count * in_window[0] * background / (1 - background)
     misidentified, combinatorial = (
         under_peak * _MISIDENTIFIED / in_window[1],

@@ -41,3 +41,8 @@ def count_variance(sums: Array, squares: Array, expected: Array) -> Array:
     """
     mean_weight = squares.sum() / sums.sum()
     return np.maximum(squares + mean_weight * (expected - sums), 0.25 * mean_weight * expected)
+
+
+def bootstrap_counts(rows: int, events: Array | None, rng: np.random.Generator) -> Array:
+    """How often each row enters a Poisson bootstrap replica. Rows with one number in `events` enter equally often."""
+    return rng.poisson(size=rows) if events is None else rng.poisson(size=events.max() + 1)[events]

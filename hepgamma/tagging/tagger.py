@@ -68,14 +68,23 @@ class Tagger:
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         """Write one file, which holds no code."""
+        save_archive(path, "tagger", self.state(), overwrite)
+
+    def state(self) -> State:
+        """The tagger as plain data."""
         parts = {"categories": self.categories, "combiner": self.combiner, "network": self.network}
         state = {"model": self.model, "inputs": self.inputs.model_dump(), "sizes": self.sizes, "record": self.record}
-        save_archive(path, "tagger", state | {name: part.state() for name, part in parts.items() if part}, overwrite)
+        return state | {name: part.state() for name, part in parts.items() if part}
 
     @classmethod
     def load(cls, path: FilePath) -> Tagger:
         """Read what `save` wrote."""
-        return load_archive(path, "tagger", cls._from_state)
+        return load_archive(path, "tagger", cls.from_state)
+
+    @classmethod
+    def of(cls, model: FilePath | Tagger) -> Tagger:
+        """A tagger, or the one that is saved at a path."""
+        return model if isinstance(model, Tagger) else cls.load(model)
 
     def __repr__(self) -> str:
         losses = self.record.get("losses", {}).get("validation")
@@ -88,7 +97,8 @@ class Tagger:
         )
 
     @classmethod
-    def _from_state(cls, state: State) -> Tagger:
+    def from_state(cls, state: State) -> Tagger:
+        """The inverse of `state`."""
         tagger = cls(state["model"], Inputs(**state["inputs"]), state["sizes"], state["record"])
         if "combiner" in state:
             from hepgamma.tagging.categories import Categories, Combiner

@@ -15,8 +15,9 @@ from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
+from hepgamma.io.files import joint_label
 from hepgamma.io.workspace import Workspace
-from hepgamma.io.writing import prepare_file
+from hepgamma.io.writing import prepare_files
 from hepgamma.tagging.events import FOLDS, Events
 from hepgamma.tagging.inputs import Inputs, Layout
 from hepgamma.tagging.names import CATEGORIES, TRUTH
@@ -45,7 +46,7 @@ def train_tagger(
     """
     recipe = Recipe.from_dict(options, source="the options")
     if out is not None:
-        prepare_file(out, files_of(data), overwrite)
+        prepare_files([out], files_of(data), overwrite)
     inputs, own_categories, sources = _survey(data, recipe)
     job = {"recipe": recipe.model_dump(), "sources": sources, "hepgamma": __version__}
     with ExitStack() as stack:
@@ -103,7 +104,7 @@ def _prepare(data: Data, recipe: Recipe, inputs: Inputs, shards: Shards, entries
                 progress("Reading", counts.events.read / entries)
 
     shards.deal(chunks(), entries, rng)
-    source = labels[0] + f" and {len(labels) - 1} more" * (len(labels) > 1)
+    source = joint_label(labels)
     if counts.tracks.used:
         require_both_labels(flavors, source, counts.events)
     if flavors.min() < MIN_EVENTS or not shards.validation().counts.any():

@@ -1,0 +1,131 @@
+"""The sources of systematic error on γ, each as variations of the analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hepgamma._types import no_progress
+from hepgamma.analysis.gamma_config import SUMS_METHODS, GammaConfig
+from hepgamma.analysis.gamma_run import Run
+from hepgamma.analysis.gamma_samples import Samples
+from hepgamma.analysis.studies.gamma_chain import GammaChain
+from hepgamma.analysis.studies.measured import measured
+from hepgamma.analysis.studies.sources import NOT_GIVEN, Source, user_sources
+from hepgamma.dalitz.efficiency import MAX_DEGREE
+from hepgamma.gamma.fit import b_events, b_likelihood, fit_gamma, fit_likelihood
+from hepgamma.gamma.mass_fit import MASS_RANGE
+from hepgamma.io.archive import State
+from hepgamma.simulate.candidates import smeared
+from hepgamma.simulate.dalitz import b_decays
+from hepgamma.stats.replicas import Task, numbered
+
+RESOLUTION = 0.003
+"""In GeV, on each m(KS π): about what is left after a fit that constrains the D mass."""
+_SEEDS, _RESOLUTION_EVENTS = 4, 1_000_000
+_CAPACITIES = {"smaller networks": 0.2, "larger networks": 5.0}
+_SAMPLES = ("b", "b_dpi", "flavor", "cp_even", "cp_odd", "double_tag")
+_Edit = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def gamma_sources(chain: GammaChain, resolution: float) -> list[Source]:
+    """The built-in sources, which the user's variations of the same name join, and the user's others."""
+    config, settings = chain.config, chain.config.gamma
+
+    def edited(**edits: _Edit) -> dict[str, Task]:
+        varied = {name.replace("_", " "): _each_table(config, edit) for name, edit in edits.items()}
+        same = config.changed({})
+        return {name: partial(_central, config=other) for name, other in varied.items() if other != same}
+
+    efficiency = Source("", edited(one_more_degree=_higher_degree))
+    background = Source(
+        "",
+        edited(
+            mass_from_5200_MeV=_mass_range(5.2, 8),
+            mass_up_to_5500_MeV=_mass_range(4, 5.5),
+            sideband_10_per_cent_up=_more_sideband,
+        ),
+    )
+    networks: dict[str, Task] = {}
+    if not (
+        settings.inputs
+        or settings.published
+        or settings.preset == "paper"
+        or settings.method in ("amplitude", "binned", "fourier")
+    ):
+        networks = {name: partial(_central, config=config, capacity=factor) for name, factor in _CAPACITIES.items()}
+    seeds = {} if settings.method == "amplitude" else numbered("seed", _other_seed, _SEEDS)
+    own: dict[tuple[str, str], Task] = {key: partial(_central, config=one) for key, one in config.variations().items()}
+    given = {
+        source.name: source for source in user_sources(own, {"efficiency": "Efficiency", "background": "Background"})
+    }
+    return [
+        Source("Efficiency", parts=[efficiency, given.pop("Efficiency")], why_empty=NOT_GIVEN),
+        Source("Background", parts=[background, given.pop("Background")], why_empty=NOT_GIVEN),
+        Source("Dalitz resolution", {f"{1000 * resolution:g} MeV": partial(_resolution, resolution=resolution)}),
+        Source("Network architecture", networks, "largest", why_empty="none is varied"),
+        Source("Seed", seeds, "rms", why_empty="nothing is random"),
+        *given.values(),
+    ]
+
+
+def _each_table(config: GammaConfig, edit: _Edit) -> GammaConfig:
+    tables = {name: found for name, found in config.model_dump(exclude_none=True).items() if name in _SAMPLES and found}
+    return config.changed(
+        {
+            name: [one | edit(one) for one in found] if isinstance(found, list) else edit(found)
+            for name, found in tables.items()
+        }
+    )
+
+
+def _higher_degree(table: dict[str, Any]) -> dict[str, Any]:
+    given = table.get("efficiency")
+    return (
+        {"efficiency": given | {"degree": given["degree"] + (1 if given["degree"] < MAX_DEGREE else -1)}}
+        if given
+        else {}
+    )
+
+
+def _mass_range(low: float, high: float) -> _Edit:
+    def edit(table: dict[str, Any]) -> dict[str, Any]:
+        own = table.get("mass_range", MASS_RANGE)
+        return {"mass_range": (max(own[0], low), min(own[1], high))} if "mass" in table else {}
+
+    return edit
+
+
+def _more_sideband(table: dict[str, Any]) -> dict[str, Any]:
+    return {"sideband": table["sideband"] | {"scale": 1.1 * table["sideband"]["scale"]}} if "sideband" in table else {}
+
+
+def _other_seed(chain: GammaChain, rng: np.random.Generator) -> State:
+    return _central(chain, rng, chain.config.with_settings(seed=int(rng.integers(2**31))))
+
+
+def _central(chain: GammaChain, rng: np.random.Generator, config: GammaConfig, capacity: float = 1.0) -> State:
+    """The values with another configuration. Networks are trained once, since no error is needed."""
+    model = chain.run.model
+    is_same = all(getattr(config, name) == getattr(chain.config, name) for name in _SAMPLES)
+    run = Run(config, chain.run.samples if is_same else Samples(config, model, no_progress), model)
+    method = config.gamma.method or chain.method
+    if method in SUMS_METHODS or method == "amplitude" or config.gamma.inputs:
+        return {"measured": chain.measured(run.fit(run.inputs(method, capacity=capacity)))}
+    inputs = run.inputs(method, errors=None, replicas=0, capacity=capacity)
+    return {"measured": chain.measured(fit_likelihood(b_likelihood(b_events(run.samples.dk), inputs)))}
+
+
+def _resolution(chain: GammaChain, rng: np.random.Generator, resolution: float) -> State:
+    """The same simulated B decays with and without it."""
+    model = chain.run.model
+    sample = b_decays(model, _RESOLUTION_EVENTS, seed=rng)
+    blurred, sharp = (fit_gamma(one, model) for one in (smeared(sample, resolution, rng), sample))
+    found = {
+        "measured": measured(blurred.polar, blurred.cartesian),
+        "reference": measured(sharp.polar, sharp.cartesian),
+    }
+    return found | {"how": "simulated B decays, fitted with the amplitude"}

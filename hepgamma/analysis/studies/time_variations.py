@@ -1,0 +1,232 @@
+"""The rows of the GFlaT paper's table 1, each as variations of the sin 2φ1 chain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from hepgamma.analysis.studies.measured import Measured
+from hepgamma.analysis.studies.sources import Source, user_sources
+from hepgamma.analysis.studies.time_chain import TimeChain
+from hepgamma.analysis.time_stages import CalibrationStage, Stage
+from hepgamma.decaytime.calibration import Calibration
+from hepgamma.decaytime.convolution import DELTA_M, DELTA_M_ERROR, TAU, TAU_ERROR
+from hepgamma.decaytime.cp_fit import fit_cp
+from hepgamma.decaytime.interference import tag_side_shift
+from hepgamma.decaytime.likelihood import TimeLikelihood
+from hepgamma.decaytime.rows import event_rows
+from hepgamma.decaytime.sample import TimeSample
+from hepgamma.errors import FitError, InputError
+from hepgamma.io.archive import State
+from hepgamma.simulate.lookalike import time_lookalike
+from hepgamma.stats.replicas import Task, numbered
+from hepgamma.stats.weights import bootstrap_counts
+
+if TYPE_CHECKING:
+    from hepgamma.decaytime.delta_e_models import Change
+
+CALIBRATION_SIZE = "Calibration sample size"
+_NAMED_BY_USER = {
+    "alignment": "Detector alignment",
+    "interaction region": "Interaction region",
+    "beam energy": "Beam energy",
+}
+_FREED = ("tail_length", "tail_left", "tail_right", "ramp_start", "ramp_end", "outlier_fraction", "outlier_width")
+_SHAPE_REPLICAS = 8
+_MIN_SIMULATED_BACKGROUND = 0.01
+
+
+def time_sources(chain: TimeChain, toys: int, tag_side_ratio: float) -> list[Source]:
+    """In the paper's order."""
+    model, fitted = chain.calibration.model, [bool(config.data.columns.delta_e) for config in chain.configs]
+    no_fit = "no ΔE fit"
+    mixing = [
+        Source(
+            "",
+            {f"{name} {sign:+} σ": partial(_refitted, model={name: value + sign * error}) for sign in (+1, -1)},
+            "largest",
+        )
+        for name, value, error in (
+            ("tau", model.tau or TAU, TAU_ERROR),
+            ("delta_m", model.delta_m or DELTA_M, DELTA_M_ERROR),
+        )
+        if not (name == "delta_m" and model.fit_delta_m)
+    ]
+    bins: dict[str, Task] = {f"{count} bins": partial(_refitted, model={"sigma_bins": count}) for count in (200, 1000)}
+    subtractions: dict[str, Task] = {
+        _label(chain, index): partial(_subtraction, index=index) for index in np.flatnonzero(fitted).tolist()
+    }
+    sources = [
+        *user_sources(_user_tasks(chain), _NAMED_BY_USER),
+        Source("ΔE-fit background model", parts=list(_background_models(chain)), why_empty=no_fit),
+        Source("ΔE-fit signal model", parts=list(_signal_models(chain)), why_empty=no_fit),
+        Source("sWeight background subtraction", subtractions, why_empty=no_fit),
+        Source("Fixed resolution-function parameters", {name: partial(_freed, name=name) for name in _FREED}),
+        Source("τ and Δm_d", parts=mixing),
+        Source("σ binning", bins if model.binned else {}, "largest", why_empty="the fit is unbinned"),
+        Source("Δt-fit bias", numbered("toy", TimeChain.toy, toys), "bias"),
+    ]
+    if chain.cp and chain.cp.model.channel != "jpsi_kstar":
+        phases: dict[str, Task] = {
+            f"strong phase {degrees}": partial(_interference, phase=math.radians(degrees), ratio=tag_side_ratio)
+            for degrees in (0, 90)
+        }
+        sources.append(Source("CP violation in the tag's decay", phases, "rms"))
+    if chain.cp:
+        sources.append(Source(CALIBRATION_SIZE, {"propagated": _calibration_size}, is_in_fit_error=True))
+    return sources
+
+
+def _label(chain: TimeChain, index: int) -> str:
+    return chain.configs[index].model.channel or ("d_pi", "jpsi_ks")[index]
+
+
+def _user_tasks(chain: TimeChain) -> dict[tuple[str, str], Task]:
+    """Variations of one source and name in both configurations are made together."""
+    own = [config.variations() for config in chain.configs]
+    return {
+        key: partial(_other_configs, configs=[varied.get(key) for varied in own]) for varied in own for key in varied
+    }
+
+
+def _other_configs(chain: TimeChain, rng: np.random.Generator, configs: list[Any]) -> State:
+    samples = [
+        type(stage)(config).prepared()[0] if config else sample
+        for stage, config, sample in zip(chain.stages, configs, chain.samples, strict=True)
+    ]
+    return {"measured": replace(chain, calibration=configs[0] or chain.calibration).fit(samples)}
+
+
+def _background_models(chain: TimeChain) -> Iterator[Source]:
+    for index, config in enumerate(chain.configs):
+        if not config.data.columns.delta_e:
+            continue
+
+        def tasks(*changes: Change, index: int = index) -> dict[str, Task]:
+            return {f"{_label(chain, index)}, {one}": partial(_other_model, index=index, change=one) for one in changes}
+
+        if config.simulation and index == 0:
+            yield Source("", tasks("peaking BB") | (tasks("free D(*)K") if config.simulation.misid else {}))
+            yield Source("", tasks("more BB", "less BB") if config.simulation.bb else {}, "largest")
+        else:
+            yield Source("", tasks("higher degree"))
+
+
+def _signal_models(chain: TimeChain) -> Iterator[Source]:
+    for index, config in enumerate(chain.configs):
+        if config.simulation:
+            task = partial(_other_model, index=index, change=None)
+            yield Source("", numbered(f"{_label(chain, index)}, resampled shapes", task, _SHAPE_REPLICAS), "rms")
+        elif config.data.columns.delta_e:
+            yield Source(
+                "", {f"{_label(chain, index)}, other peak": partial(_other_model, index=index, change="other peak")}
+            )
+
+
+def _other_model(chain: TimeChain, rng: np.random.Generator, index: int, change: Change | None) -> State:
+    """With a change to the ΔE model or, without one, with shapes from a bootstrap replica of the simulation."""
+    stage = chain.stages[index]
+    simulated = {} if change in ("higher degree", "other peak") else dict(stage.simulated)
+    for name, (values, weights) in simulated.items() if change is None else ():
+        copies = bootstrap_counts(len(values), None, rng)
+        simulated[name] = np.repeat(values, copies), None if weights is None else np.repeat(weights, copies)
+    sample = stage.subtracted(stage.candidates, stage.new_model(simulated, change))[0]
+    return {"measured": _with_sample(chain, index, sample)}
+
+
+def _with_sample(chain: TimeChain, index: int, sample: TimeSample) -> Measured:
+    samples = [sample if place == index else own for place, own in enumerate(chain.samples)]
+    return chain.fit(samples, chain.calibrated if index else None)
+
+
+def _subtraction(chain: TimeChain, rng: np.random.Generator, index: int) -> State:
+    """A simulation subtracted against its true signal. Failing that, the data with half of the upper sideband."""
+    stage = chain.stages[index]
+    if pair := _simulated_pair(stage):
+        subtracted, true = (_with_sample(chain, index, sample) for sample in pair)
+        return {"measured": subtracted, "reference": true, "how": "simulation, subtracted against its true signal"}
+    low, high = stage.candidates.delta_e_limits
+    narrower = type(stage)(stage.config.changed({"model": {"delta_e_range": (low, max(0.6 * high, min(high, 0.07)))}}))
+    return {"measured": _with_sample(chain, index, narrower.prepared()[0]), "how": "data, in a narrower ΔE range"}
+
+
+def _simulated_pair(stage: Stage) -> tuple[TimeSample, TimeSample] | None:
+    if (table := stage.config.simulation) is None:
+        return None
+    source = table.model_dump(include={"files", "tree", "friends", "cut", "weight"})
+    cuts = [table.signal, *([table.misid] if table.misid and stage.channel == "d_pi" else [])]
+    is_signal = " || ".join(f"({cut})" for cut in cuts)
+    whole, signal = (
+        type(stage)(stage.config.changed({"data": source | {"cut": cut}}))
+        for cut in (table.cut, f"({table.cut or 1}) && ({is_signal})")
+    )
+    try:
+        if len(signal.candidates.sample) > (1 - _MIN_SIMULATED_BACKGROUND) * len(whole.candidates.sample):
+            return None
+    except InputError:  # a simulation may hold only what the ΔE shapes need
+        return None
+    return whole.prepared()[0], signal.candidates.sample
+
+
+def _refitted(chain: TimeChain, rng: np.random.Generator, model: Mapping[str, Any]) -> State:
+    return {"measured": chain.fit(chain.samples, _calibrated(chain, model))}
+
+
+def _calibrated(chain: TimeChain, model: Mapping[str, Any]) -> Calibration:
+    return CalibrationStage(chain.calibration.changed({"model": model})).calibrate(chain.samples[0])
+
+
+def _freed(chain: TimeChain, rng: np.random.Generator, name: str) -> State:
+    """The calibration at the minimum of its profile likelihood in one fixed parameter, which may have kinks."""
+    now, found = chain.calibrated.model.resolution, []
+    bounds = {
+        "tail_length": (now.tail_length / 2, 2 * now.tail_length),
+        "tail_left": (0, 1 - now.tail_right),
+        "tail_right": (0, 1 - now.tail_left),
+        "ramp_start": (0, now.ramp_end),
+        "ramp_end": (now.ramp_start, now.ramp_start + 3 * max(now.ramp_end - now.ramp_start, 0.1)),
+        "outlier_fraction": (1e-5, max(5 * now.outlier_fraction, 0.005)),
+        "outlier_width": (now.outlier_width / 2, 2 * now.outlier_width),
+    }[name]
+    tagged = chain.samples[0].take(chain.calibrated.covers(chain.samples[0].qr))
+    likelihood = TimeLikelihood("flavor", event_rows(tagged, chain.calibrated.model.tagging), tagged.event_weights)
+
+    def profile(calibration: Calibration) -> float:
+        found.append((likelihood.derivatives(calibration.model, []).value, calibration))
+        return found[-1][0]
+
+    def at(value: float) -> float:
+        try:
+            return profile(_calibrated(chain, {"resolution": {name: float(value)}}))
+        except FitError:
+            return start + 1000
+
+    start = profile(chain.calibrated)
+    minimize_scalar(at, bounds=bounds, options={"xatol": 0.03 * (bounds[1] - bounds[0])})
+    if len(found) == 1:
+        raise FitError(f"The calibration does not converge with any other {name}.")
+    best = min(found, key=lambda pair: pair[0])[1]
+    return {"measured": chain.fit(chain.samples, best), "how": f"freed, and found at {best.model.named()[name]:.3g}"}
+
+
+def _interference(chain: TimeChain, rng: np.random.Generator, phase: float, ratio: float) -> State:
+    assert chain.cp
+    tagged = chain.samples[1].take(chain.calibrated.covers(chain.samples[1].qr))
+    s, c = tag_side_shift(tagged, chain.truth, phase, ratio, chain.cp.model.cp_eigenvalue).tolist()
+    return {"shifts": {"S": s, "C": c}}
+
+
+def _calibration_size(chain: TimeChain, rng: np.random.Generator) -> State:
+    # This error grows with |S|, so a blind analysis gets that of a toy.
+    sample = chain.samples[1]
+    if chain.blind:
+        stage = chain.stages[1]
+        sample = stage.subtracted(time_lookalike(stage.candidates, chain.prepared[1][1], chain.truth, 1, rng))[0]
+    fit = fit_cp(sample, chain.calibrated)
+    return {"shifts": {name: fit.error(name, "calibration") for name in fit.names}}

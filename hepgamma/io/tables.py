@@ -1,0 +1,123 @@
+"""Parquet and CSV files, as basf2 and pandas write them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import lru_cache
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from hepgamma.errors import InputError
+from hepgamma.io.memory import require_memory
+from hepgamma.io.ntuple import Ntuple, Reader, without_missing
+
+PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2")
+# A stray word among numbers is refused, but these mark a missing value.
+_MISSING = ["", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>"]
+
+
+def parquet_ntuple(stream: Any, label: str, identity: str) -> Ntuple:
+    """The columns of a Parquet file. A list of records gives a branch for each field, named like "track.px"."""
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(stream)
+    _require_distinct(file.schema_arrow.names, label)
+    starts = np.cumsum([0, *(file.metadata.row_group(index).num_rows for index in range(file.num_row_groups))])
+
+    def reader(column: str, path: list[str]) -> Reader:
+        # Chunks are read in order, and a row group may hold many of them.
+        @lru_cache(maxsize=1)
+        def groups(first: int, last: int) -> Any:
+            return file.read_row_groups(range(first, last), [column])[column]
+
+        def read(start: int, stop: int) -> ak.Array:
+            first = min(int(np.searchsorted(starts, start, "right")), len(starts) - 1) - 1
+            rows = groups(first, max(int(np.searchsorted(starts, stop)), first + 1)).slice(
+                start - starts[first], stop - start
+            )
+            return _numbers(rows, path)
+
+        return read
+
+    readers = {
+        ".".join([field.name, *path]): reader(field.name, path)
+        for field in file.schema_arrow
+        for path in _leaves(field.type)
+    }
+    return Ntuple(label, int(starts[-1]), readers, identity)
+
+
+def csv_ntuple(path: str, size: int, identity: str) -> Ntuple:
+    """The columns of a file with commas between its values, and their names in its first line."""
+    import pyarrow
+    import pyarrow.csv
+
+    require_memory(3 * size, f"Reading {path}", "Convert it to Parquet or ROOT, which are read a part at a time.")
+    try:
+        table = pyarrow.csv.read_csv(
+            pyarrow.input_stream(path), convert_options=pyarrow.csv.ConvertOptions(null_values=_MISSING)
+        )
+        names = [name.strip() for name in table.column_names]
+    except (pyarrow.ArrowInvalid, UnicodeDecodeError) as error:
+        raise InputError(
+            f"Cannot read {path} as CSV ({str(error).splitlines()[0][:150]!a}). It may be truncated. It must be "
+            "UTF-8 with the names in its first line, commas between the values and decimal points."
+        ) from error
+    if len(names) == 1 and (marks := {";", "\t", "|"} & set(names[0])):
+        raise InputError(
+            f"{path} has {marks.pop()!r} between its values. Save it with commas, and with decimal points."
+        )
+    _require_distinct([name for name in names if name], path)
+
+    def reader(name: str, column: Any) -> Reader:
+        def read(start: int, stop: int) -> ak.Array:
+            values = column.slice(start, stop - start)
+            if pyarrow.types.is_string(values.type) or pyarrow.types.is_binary(values.type):
+                raise InputError(
+                    f"{name!r} in {path} holds text{_first_text(column)}. It must have only numbers, with decimal "
+                    "points and no units, below one line of names."
+                )
+            return _numbers(values, [])
+
+        return read
+
+    return Ntuple(
+        path,
+        len(table),
+        {name: reader(name, column) for name, column in zip(names, table.columns, strict=True) if name},
+        identity,
+    )
+
+
+def _first_text(column: Any) -> str:
+    for row, value in enumerate(column.to_pylist(), 1):
+        try:
+            float("nan" if value in _MISSING else value)
+        except ValueError:
+            return f", such as {value[:40]!r} in row {row:,}"
+    return ""
+
+
+def _require_distinct(names: list[str], label: str) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(f"{label} has {count} columns named {name!r}. Rename or remove the others.")
+
+
+def _leaves(kind: Any) -> list[list[str]]:
+    import pyarrow
+
+    if pyarrow.types.is_struct(kind):
+        return [[field.name, *path] for field in kind for path in _leaves(field.type)]
+    inner = getattr(kind, "storage_type", None) or getattr(kind, "value_type", None)
+    return _leaves(inner) if inner else [[]]
+
+
+def _numbers(column: Any, path: list[str]) -> ak.Array:
+    """As a ROOT file would give them: a missing number is NaN, and a missing list is empty."""
+    values = ak.from_arrow(column.combine_chunks())
+    for field in path:
+        values = values[field]
+    return without_missing(values)

@@ -1,0 +1,64 @@
+"""Pulls, projections and systematic errors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+
+from hepgamma._types import Array
+from hepgamma.report.drawing import BLUE, GREY, Plot, draw_data, new_figure, style
+
+
+def pull_plot(name: str, title: str, label: str, pulls: Mapping[str, Array]) -> Plot:
+    """A histogram for each parameter, against the unit Gaussian."""
+    with style():
+        figure, x = new_figure(3.6 * len(pulls) + 1, 3.6), np.linspace(-5, 5, 201)
+        for axes, (parameter, values) in zip(
+            figure.subplots(1, len(pulls), squeeze=False)[0], pulls.items(), strict=True
+        ):
+            counts, edges = np.histogram(np.clip(values, -5, 5), 40 if len(values) > 400 else 20, (-5, 5))
+            draw_data(axes, counts, np.sqrt(counts), edges)
+            gauss = len(values) * (edges[1] - edges[0]) * np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
+            axes.plot(x, gauss, color=BLUE)
+            axes.set(xlabel=label, ylabel="Replicas", xlim=(-5, 5), ylim=(0, None))
+            axes.set_title(f"{parameter}: mean {values.mean():.2f}, width {values.std(ddof=1):.2f}")
+        return Plot.of(figure, name, title, "The curve is a unit Gaussian. The outermost bins hold any overflow.")
+
+
+def projection_plot(errors: Mapping[str, Mapping[float, float]]) -> Plot:
+    """Each parameter's error against the scale."""
+    with style():
+        figure = new_figure(3.6 * len(errors) + 1, 3.6)
+        for axes, (parameter, found) in zip(
+            figure.subplots(1, len(errors), squeeze=False)[0], errors.items(), strict=True
+        ):
+            axes.set(xlabel="Size relative to the samples", ylabel=f"Error on {parameter}")
+            if not found:
+                continue
+            scales, sizes = np.array(list(found.items())).T
+            axes.loglog(scales, sizes[0] * np.sqrt(scales[0] / scales), "--", color=GREY, label=r"$1/\sqrt{N}$")
+            axes.loglog(scales, sizes, "o", color=BLUE, label="toys")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set(
+                    major_locator=LogLocator(subs=(1, 2, 3, 5, 7)),
+                    major_formatter=FormatStrFormatter("%g"),
+                    minor_formatter=NullFormatter(),
+                )
+            axes.legend()
+        return Plot.of(figure, "projection", "Expected errors", "Simulation. The mean statistical error of the toys.")
+
+
+def systematics_plot(parameters: Sequence[str], sizes: Mapping[str, Array]) -> Plot:
+    """Each source's errors, in units of the statistical ones."""
+    with style():
+        figure = new_figure(2.6 * len(parameters) + 3.2, 0.35 * len(sizes) + 1.3)
+        panels = figure.subplots(1, len(parameters), sharey=True, sharex=True, squeeze=False)[0]
+        for axes, parameter, column in zip(panels, parameters, np.transpose(list(sizes.values())), strict=True):
+            axes.barh(range(len(sizes)), column, color=BLUE)
+            axes.set(title=parameter.removesuffix(" [°]"), xlabel="Systematic / statistical error")
+        # A user's label is text, whatever dollar signs it has.
+        panels[0].set_yticks(range(len(sizes)), [name[:60] for name in sizes], parse_math=False)
+        panels[0].invert_yaxis()
+        return Plot.of(figure, "systematics", "The sources", "Sources that were not evaluated are left out.")
