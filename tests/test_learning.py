@@ -12,6 +12,7 @@ from hepgamma.gamma.h_network import HNetwork, h_settings
 from hepgamma.gamma.likelihood import polar_map
 from hepgamma.gamma.three_flow import fit_even_share
 from hepgamma.stats.covariance import replica_covariance
+from hepgamma.stats.grid import Grid
 from hepgamma.stats.newton import minimize
 
 POINTS = np.random.default_rng(0).random((5000, 2))
@@ -141,3 +142,27 @@ def test_the_error_covers_the_bias_when_the_truth_is_not_the_model():
     estimated = np.array([fit.error(name, "learning_bias") for name in ("gamma", "delta_B")])
     assert np.degrees(np.linalg.norm(shifts)) > 3
     assert np.linalg.norm(estimated) == pytest.approx(np.linalg.norm(shifts), rel=0.4)
+
+
+def test_the_posterior_of_a_flow_has_the_error_of_counting():
+    """Whatever the flow's shape, the share of a large region is known as well as a count of its events."""
+    from hepgamma.flows import SplineFlow, flow_posterior
+
+    flow = SplineFlow().fit(np.random.default_rng(0).beta(2, 3, (10_000, 2)))
+    nodes = Grid((64, 64)).centres
+    densities = np.array([draw.prob(nodes) for draw in flow_posterior(flow, 10_000, 200)])
+    shares = densities[:, nodes.sum(axis=1) < 0.8].sum(axis=1) / densities.sum(axis=1)
+    assert shares.std() == pytest.approx(np.sqrt(shares.mean() * (1 - shares.mean()) / 10_000), rel=0.2)
+
+
+def test_bayesian_inputs_cover_and_are_saved_whole(charm, model, b_sample, tmp_path):
+    inputs = gamma.learn_charm_inputs(*charm, errors="bayesian")
+    where = charm[0].as_d0().take(slice(5000))
+    where = where.s_plus, where.s_minus
+    gaps = np.abs(np.subtract(inputs.terms(*where), model.terms(*where)))
+    assert np.mean(gaps < inputs.errors(*where), axis=1) == pytest.approx(np.full(4, 0.65), abs=0.12)
+    inputs.save(tmp_path / "inputs.npz")
+    loaded = gamma.LearnedInputs.load(tmp_path / "inputs.npz")
+    np.testing.assert_array_equal(loaded.errors(*where), inputs.errors(*where))
+    with pytest.raises(InputError, match="without weights"):
+        gamma.learn_charm_inputs(charm[0].weighted(1 + charm[0].s_plus), *charm[1:], errors="bayesian")

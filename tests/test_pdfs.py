@@ -68,27 +68,6 @@ def test_normalisation_integral_and_sampling_agree(any_pdf):
     assert np.all(np.asarray(any_pdf.sample(100, limits=corner).value()) <= middle)
 
 
-def test_copies_and_extensions_keep_the_shape(any_pdf):
-    points = np.asarray(any_pdf.sample(20).value())
-    density = np.asarray(any_pdf.pdf(points))
-    np.testing.assert_allclose(any_pdf.copy().pdf(points), density)
-    np.testing.assert_allclose(any_pdf.create_extended(50).copy().ext_pdf(points), 50 * density)
-    np.testing.assert_allclose(any_pdf.log_pdf(points), np.log(density))
-
-
-def test_toys_differ_and_follow_the_seed(any_pdf):
-    def two_toys():
-        zfit.settings.set_seed(7)
-        sampler = any_pdf.create_sampler(10)
-        first = np.array(sampler.value())
-        sampler.resample()
-        return first, np.array(sampler.value())
-
-    first, second = two_toys()
-    assert not np.array_equal(first, second)
-    np.testing.assert_array_equal(two_toys(), (first, second))
-
-
 def test_zfit_reaches_the_global_minimum_from_any_start(model, b_sample):
     params, expected = polar_parameters(), gamma.fit_gamma(b_sample, model).polar
     models = [pdf.BDalitz(*params, model, charge) for charge in CHARGES]

@@ -174,3 +174,26 @@ def test_no_command_replaces_its_own_input(pair_net, tag_sides, tmp_path):
     for command in (["tagger", "train", file], ["tagger", "export", model], ["simulate", "tag-side", "--truth", file]):
         assert main([*command, "--out", command[-1], "--overwrite"]) == 2
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_apply_spreads_over_files_and_resumes(pair_net, tag_sides, tmp_path):
+    events = tag_sides[1]
+    files = [tmp_path / f"{name}.parquet" for name in "abc"]
+    for index, file in enumerate(files):
+        ak.to_parquet(events[1000 * index : 1000 * index + 1000], file)
+    blocked = tmp_path / "out" / "b.qr.root"
+
+    def block(task, done):
+        if done and not blocked.exists():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        analysis.apply_tagger(pair_net, files, tmp_path / "out", progress=block)
+    made = (tmp_path / "out" / "a.qr.root").stat().st_mtime_ns
+    counts = analysis.apply_tagger(pair_net, files, tmp_path / "out", workers=1)
+    assert [one.events.used for one in counts.values()] == [1000] * 3
+    assert (tmp_path / "out" / "a.qr.root").stat().st_mtime_ns == made
+    qr = np.concatenate([uproot.open(path)["tags/qr"].array(library="np") for path in counts])
+    np.testing.assert_allclose(qr, pair_net.predict(events[:3000]), atol=1e-5)
+    with pytest.raises(InputError, match="exists already"):
+        analysis.apply_tagger(pair_net, files, tmp_path / "out")

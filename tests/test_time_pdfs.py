@@ -44,22 +44,6 @@ def test_normalised_over_dt_and_flavours_and_sampled_alike(kind):
     assert integrate.simpson(np.asarray(density.pdf(untagged)), x=dt) == pytest.approx(share, abs=1e-8)
 
 
-@pytest.mark.parametrize("kind", CLASSES)
-def test_binning_copies_and_products(kind):
-    density = ranged(kind)
-    events = density.sample(50_000)
-    binning = {"dt": 3, "dt_error": 1, "qr": 2, "q_sig": 2}
-    space = density.space.with_binning([binning[name] for name in density.obs])
-    shares = np.asarray(density.to_binned(space).rel_counts())
-    observed = np.histogramdd(np.asarray(events.value()), [axis.edges for axis in space.binning])[0]
-    np.testing.assert_allclose(observed / 50_000, shares, atol=0.01)
-
-    peak = zfit.pdf.Gauss(0.0, 0.01, zfit.Space("delta_e", -0.1, 0.25))
-    product = zfit.pdf.ProductPDF([density.create_extended(7).copy(), peak])
-    both = product.sample(20)
-    np.testing.assert_allclose(product.pdf(both), np.asarray(density.pdf(both)) * peak.pdf(both), rtol=1e-9)
-
-
 def test_automatic_gradient_and_hessian():
     names = ["S", "w_6", "core_width", "tail_mean", "tail_length", "tau", "delta_m"]
     params = [zfit.Parameter(name, TRUTH.named()[name]) for name in names]

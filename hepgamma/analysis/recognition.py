@@ -108,7 +108,9 @@ def _median(values: Array) -> float:
 
 def _has_tracks(ntuple: Ntuple) -> bool:
     is_list = (
-        ntuple.read(name, 0, 1).ndim > 1 for name in ntuple.branches if name.lower().endswith("charge") and ntuple.entries
+        ntuple.read(name, 0, 1).ndim > 1
+        for name in ntuple.branches
+        if name.lower().endswith("charge") and ntuple.entries
     )
     return any(re.search(r"charge_rank\d", name) for name in ntuple.branches) or any(is_list)
 

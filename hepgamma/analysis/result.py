@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.io.writing import atomic_path, prepare_folder, write_text
-from hepgamma.stats.estimate import Estimate, aligned, format_table, table_rows
+from hepgamma.stats.estimate import Estimate, aligned, format_table, html_notes, html_table, table_rows
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
@@ -98,18 +98,28 @@ class Result(ABC):
         # A plot of an earlier run must not pass for one of this run, least of all a blind one.
         for name in self.OPTIONAL_PLOTS - {plot.name for plot in plots}:
             (folder / self.PLOTS / f"{name}.png").unlink(missing_ok=True)
-        tables = {"Result": table_rows(self.parameters()), **self._tables()}
-        tables |= {"Samples": _sample_rows(self.rows())} if self.rows() else {}
-        write_text(folder / REPORT, render_page(self.title, self.notes, tables, plots, {RESULT: text}), overwrite)
+        write_text(
+            folder / REPORT, render_page(self.title, self.notes, self._all_tables(), plots, {RESULT: text}), overwrite
+        )
         write_text(folder / RESULT, text + "\n", overwrite)
         progress("Writing the report", 1)
+
+    def _all_tables(self) -> dict[str, list[list[str]]]:
+        samples = {"Samples": _sample_rows(self.rows())} if self.rows() else {}
+        return {"Result": table_rows(self.parameters()), **self._tables(), **samples}
+
+    def _repr_html_(self) -> str:
+        return "".join(map(html_table, self._all_tables().values())) + html_notes(self.notes)
 
     def __repr__(self) -> str:
         samples = [
             f"{name}: {used} of {read} rows used; dropped: {dropped}; adjusted: {adjusted}"
             for name, _, read, used, dropped, adjusted in _sample_rows(self.rows())[1:]
         ]
-        tables = [format_table(self.parameters()), *map(aligned, self._tables().values())]
+        tables = [
+            format_table(self.parameters()),
+            *(f"{title}\n{aligned(rows)}" for title, rows in self._tables().items()),
+        ]
         return "\n\n".join(filter(None, ["\n".join(samples), *tables, "\n".join(self.notes)]))
 
 

@@ -17,7 +17,7 @@ from hepgamma.decaytime.tagging import Tagging
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State, load_archive, save_archive
 from hepgamma.mistag import r_bin, tagging_power
-from hepgamma.stats.estimate import Estimate, format_table
+from hepgamma.stats.estimate import Estimate, format_table, html_notes
 
 FILE_NAME = "calibration.npz"
 SOURCE = "statistics"
@@ -81,6 +81,9 @@ class Calibration:
         nested = Tagging(**parts.pop("tagging")), Resolution(**parts.pop("resolution")), Mixing(**parts.pop("mixing"))
         estimate = Estimate(tuple(state["names"]), state["values"], {SOURCE: state["covariance"]})
         return cls(TimeModel(*nested, **parts), estimate, state["efficiencies"], tuple(state["notes"]))
+
+    def _repr_html_(self) -> str:
+        return self.estimate._repr_html_() + html_notes(self.notes)
 
     def __repr__(self) -> str:
         return "\n".join([format_table(self.estimate.parameters()), *self.notes])

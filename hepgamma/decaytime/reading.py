@@ -82,7 +82,7 @@ def read_simulated(
     columns, _, _ = _read_selected(table, names | flags, config.model.preset_cuts, limits, RowCounts())
     chosen = {name: columns[f"is_{name}"] == 1 for name in cuts}
     return {
-        name: (columns["delta_e"][rows], columns["weight"][rows] if table.weight else None)
+        name: (columns["delta_e"][rows], columns["weight"][rows] if "weight" in columns else None)
         for name, rows in chosen.items()
     }
 

@@ -22,7 +22,7 @@ from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, 
 from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, nearest_equivalent
 from hepgamma.stats.blinding import blinded
 from hepgamma.stats.covariance import replica_covariance, sandwich
-from hepgamma.stats.estimate import Estimate, format_table
+from hepgamma.stats.estimate import Estimate, format_table, html_notes, html_table, table_rows
 from hepgamma.stats.newton import lowest_minimum, minimize
 
 # Closer to zero than this many errors, r_B leaves the angles too far from Gaussian for an error bar to cover.
@@ -101,6 +101,9 @@ class GammaFit:
         if self.polar is None:
             raise FitError(NO_ANGLES)
         return self.polar
+
+    def _repr_html_(self) -> str:
+        return html_table(table_rows(self.parameters())) + html_notes([] if self.polar else [NO_ANGLES])
 
     def __repr__(self) -> str:
         return format_table(self.parameters()) + ("" if self.polar else f"\n{NO_ANGLES}")

@@ -19,11 +19,13 @@ import uproot
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
 from hepgamma.io.config import InMemory, SampleTable
-from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.memory import require_memory
+from hepgamma.io.ntuple import CHUNK_ROWS, Ntuple
 from hepgamma.io.tables import CSV, PARQUET, csv_ntuple, parquet_ntuple
 
 FRIEND_OF = "friend_of"
 """The text in a friend's file that holds the UUID of the file that it was made for."""
+_COPIES = 2.5  # of a sample's columns, at the peak of an analysis
 _END_BYTES = 2**22
 _METADATA_TREES = ("persistent", "LumiTuple", "lumiTree")  # basf2's, DecayTreeTuple's and FunTuple's
 _TREE_CLASSES = ["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"]
@@ -168,10 +170,18 @@ def read_columns(
 ) -> tuple[dict[str, Array], str]:
     """Join the chunks of each of a table's files. Returns the columns, and a name for their source."""
     chunks: list[dict[str, Array]] = []
-    labels = []
+    labels, held = [], 0.0
     for ntuple in _ntuples(table):
         labels.append(ntuple.label)
-        chunks.extend(chunks_of(ntuple) if ntuple.entries else ())
+        kept, job = 0, f"Reading {ntuple.label}"
+        for chunk in chunks_of(ntuple) if ntuple.entries else ():
+            if not kept:
+                # The first chunk tells how much of the file passes the cut.
+                kept = sum(values.nbytes for values in chunk.values())
+                whole = kept * ntuple.entries / min(ntuple.entries, CHUNK_ROWS)
+                require_memory(_COPIES * whole + held, job, "Cut harder, or take a larger machine.")
+                held += (_COPIES - 1) * whole
+            chunks.append(chunk)
     source = joint_label(labels)
     if not chunks:
         raise InputError(f"{source} has no rows. Check the files and the tree.")

@@ -26,6 +26,7 @@ EVENT_NUMBERS = ("__event__", "eventNumber", "EVENTNUMBER")
 _CODES = {"(": "bo", ")": "bc", ",": "cm", " ": "sp", ":": "cl", "+": "pl", "-": "mi", "*": "mu", "/": "sl"}
 _CODES |= {".": "pt", "=": "eq", "<": "st", ">": "gt", "[": "so", "]": "sc"}
 _MANGLING = {ord(mark): f"__{code}" for mark, code in _CODES.items()}
+ZFIT_WEIGHTS = "__zfit_weight__"
 _CANDIDATES = "__ncandidates__"
 Reader = Callable[[int, int], ak.Array]
 """Gives a branch's rows from a start to a stop."""
@@ -55,7 +56,7 @@ class Ntuple:
 
     def __init__(self, label: str, entries: int, readers: Mapping[str, Reader], identity: str = "") -> None:
         self.label, self.entries, self.identity, self._readers = label, entries, identity, readers
-        self.branches = list(readers)
+        self.branches, self._own_weight = list(readers), ZFIT_WEIGHTS if ZFIT_WEIGHTS in readers else None
         self._by_mangled = {name.translate(_MANGLING): name for name in readers}
         if self.entries > MAX_ROWS:
             raise InputError(f"{self.label} has {self.entries:,} rows, over the limit of {MAX_ROWS:,}. Skim it first.")
@@ -64,7 +65,7 @@ class Ntuple:
     def of_arrays(cls, given: Any) -> Ntuple:
         """The columns of an awkward or structured array, a dict, a pandas frame or a `zfit.Data`.
 
-        Nested fields are named like "track.px", and the weights of a `zfit.Data` are the branch "weight".
+        Nested fields are named like "track.px", and the weights of a `zfit.Data` serve unless `weight` names others.
         """
 
         def leaves(name: str, values: ak.Array) -> Iterator[tuple[str, ak.Array]]:
@@ -172,7 +173,8 @@ class Ntuple:
         numbers the rows read across files, and "weight" if the table has one. A branch that holds an
         array in each row, as refitted momenta do, gives its first element.
         """
-        texts = {**columns, **({"weight": table.weight} if table.weight else {})}
+        weight = table.weight or self._own_weight
+        texts = {**columns, **({"weight": weight} if weight else {})}
         plain = {name: text for name, text in texts.items() if self.find(text) and name != "weight"}
         computed = {name: self._expression(text) for name, text in texts.items() if name not in plain}
         cut = Expression(table.cut) if table.cut else None
@@ -221,7 +223,7 @@ class Ntuple:
 
 def _as_dict(given: Any) -> Any:
     if _is_zfit_data(given):
-        weights = {} if given.weights is None else {"weight": np.asarray(given.weights)}
+        weights = {} if given.weights is None else {ZFIT_WEIGHTS: np.asarray(given.weights)}
         return dict(zip(given.obs, np.asarray(given.value()).T, strict=True)) | weights
     if not hasattr(given, "keys"):
         return given

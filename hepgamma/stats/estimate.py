@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -71,6 +72,9 @@ class Estimate:
     def __repr__(self) -> str:
         return format_table(self.parameters())
 
+    def _repr_html_(self) -> str:
+        return html_table(table_rows(self.parameters()))
+
     def _index(self, name: str) -> int:
         if name not in self.names:
             raise InputError(f"There is no parameter {name!r} in this result. {suggestion(name, self.names)}")
@@ -113,3 +117,15 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A table as text."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+
+
+def html_table(rows: Sequence[Sequence[str]]) -> str:
+    """A table with a first row of headings, as a notebook shows it."""
+    from tabulate import tabulate
+
+    return str(tabulate(rows[1:], rows[0], "html", disable_numparse=True, stralign="right"))
+
+
+def html_notes(notes: Sequence[str]) -> str:
+    """Paragraphs to go below an `html_table`."""
+    return "".join(f"<p>{html.escape(note)}</p>" for note in notes)

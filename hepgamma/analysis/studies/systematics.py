@@ -143,9 +143,14 @@ def _table(numbers: Mapping[str, Any], shown: Sequence[str]) -> Rows:
         if isinstance(errors, str):
             rows.append([row, *[""] * len(shown), errors])
         else:
-            cells = [rounded(errors[name], numbers["Statistical"][name] / 3) if errors[name] else "" for name in shown]
+            cells = [_cell(errors[name], numbers["Statistical"][name]) for name in shown]
             rows.append([row, *cells, ""])
     return rows
+
+
+def _cell(error: float, statistical: float) -> str:
+    text = rounded(error, statistical / 3)
+    return "" if not error else text if float(text) else f"< {text[:-1]}1"
 
 
 def _notes(sources: Sequence[Source], found: Mapping[str, Any], blind: str | None, is_gamma: bool) -> list[str]:

@@ -1,0 +1,232 @@
+"""Files as users have them give the same sample as clean ones, and `inspect` finds their configuration."""
+
+import subprocess
+import sys
+import tomllib
+
+import awkward as ak
+import numpy as np
+import pandas as pd
+import pytest
+import uproot
+
+from hepgamma import InputError, analysis, dalitz, simulate
+from hepgamma.cli.main import main
+from hepgamma.io import memory, ntuple
+from hepgamma.io.writing import write_tree
+from hepgamma.simulate.momenta import four_momenta
+from hepgamma.stats.weights import bootstrap_counts
+
+KEYS = {"columns": {"s_plus": "sp", "s_minus": "sm"}, "sign": "q"}
+
+
+@pytest.fixture(scope="module")
+def sample(model):
+    return simulate.b_decays(model, 1000, seed=5)
+
+
+@pytest.fixture(scope="module")
+def frame(sample):
+    return pd.DataFrame({"sp": sample.s_plus, "sm": sample.s_minus, "q": sample.sign.astype(int)})
+
+
+def assert_same(found, sample, tolerance=1e-9):
+    np.testing.assert_allclose([found.s_plus, found.s_minus], [sample.s_plus, sample.s_minus], rtol=tolerance)
+    np.testing.assert_array_equal(found.sign, sample.sign)
+
+
+def write_root(path, columns, tree="tree"):
+    write_tree(path, tree, [{name: ak.Array(values) for name, values in dict(columns).items()}], overwrite=True)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a b+c:d.PQ", "a.csv", "a.csv.gz", "windows.csv", "spaced.csv"])
+def test_tables_as_pandas_writes_them(name, frame, sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(ntuple, "CHUNK_ROWS", 450)
+    path, table = tmp_path / name, frame.assign(label="text", nullable=pd.array([None, 1] * 1000, "Int64"))
+    if "csv" not in name:
+        table.set_index(np.arange(2000)[::-1]).to_parquet(path, row_group_size=700)
+    elif name == "spaced.csv":
+        path.write_text(frame.to_csv(index=False).replace(",", ", ") + "\n\n")
+    else:
+        table.to_csv(path, **({"encoding": "utf-8-sig", "lineterminator": "\r\n"} if "windows" in name else {}))
+    assert_same(dalitz.read_sample([path, path], **KEYS), sample)
+
+
+def test_missing_values_in_tables_are_counted(frame, sample, tmp_path):
+    holes = frame.astype({"q": "Int64"})
+    holes.loc[3, "sp"], holes.loc[7, "q"] = np.nan, pd.NA
+    holes.to_csv(tmp_path / "a.csv")
+    holes.to_parquet(tmp_path / "a.parquet")
+    frame[:0].to_csv(tmp_path / "empty.csv")
+    frame[:0].to_parquet(tmp_path / "empty.parquet")
+    for files in (holes, tmp_path / "*.csv", tmp_path / "*.parquet"):
+        found = dalitz.read_sample(files, **KEYS)
+        assert found.rows.dropped == {"missing, NaN or infinite": 2}
+        assert_same(found, sample.take(np.delete(np.arange(2000), [3, 7])))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sp;sm;q\n1.5;1.0;1\n", "';' between its values"),
+        ("sp,sm,q\n1.5,1.0,1\n1.4,1.1 GeV,1\n", "'sm' in .* '1.1 GeV' in row 2"),
+        ("sp,sm,q,sp\n1.5,1.0,1,2\n", "2 columns named 'sp'"),
+        ("sp,sm,q\n1.5,1.0,1\n1.4,1", "truncated"),
+        ("sp,smm,q\n1.5,1.0,1\n", "Did you mean 'smm'"),
+    ],
+)
+def test_an_unclear_csv_is_refused_with_its_cause(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        dalitz.read_sample(tmp_path / "a.csv", **KEYS)
+
+
+def test_a_truncated_parquet_file_is_named_as_such(frame, tmp_path):
+    (tmp_path / "a.parquet").write_bytes(frame.to_parquet()[:5000])
+    with pytest.raises(InputError, match=r"a\.parquet: it is truncated"):
+        dalitz.read_sample(tmp_path / "a.parquet", **KEYS)
+
+
+def test_arrays_stand_in_for_files(frame, sample):
+    import zfit
+
+    columns = {name: frame[name].to_numpy() for name in frame}
+    data = zfit.Data(frame, obs=zfit.Space("sp", 0, 4) * zfit.Space("sm", 0, 4) * zfit.Space("q", -1, 1))
+    for arrays in (frame, columns, ak.Array(columns), frame.to_records(), data):
+        assert_same(dalitz.read_sample(arrays, **KEYS), sample)
+    assert np.all(dalitz.read_sample(data.with_weights(np.full(2000, 2.0)), **KEYS).weights == 2)
+    result = analysis.measure_gamma({"b": {"files": frame, **KEYS}}, method="amplitude")
+    assert result.to_dict()["configuration"]["b"]["files"][0].startswith("the arrays")
+    assert "<td" in result._repr_html_()
+    with pytest.raises(InputError, match="columns with names"):
+        dalitz.read_sample(frame.to_numpy(), **KEYS)
+
+
+def test_basf2_names_work_with_and_without_mangling(frame, sample, tmp_path):
+    plain = {"daughterInvM(0, 1)": frame.sp**0.5, "daughterInvM(0, 2)": frame.sm**0.5, "extraInfo(x)": frame.q}
+    mangled = ["daughterInvM__bo0__cm__sp1__bc", "daughterInvM__bo0__cm__sp2__bc", "extraInfo__box__bc"]
+    pd.DataFrame(plain).to_csv(tmp_path / "a.csv")
+    write_root(tmp_path / "a.root", zip(mangled, (one.to_numpy() for one in plain.values()), strict=True))
+    for plus, minus, sign in (plain, mangled):
+        keys = {"columns": {"m_plus": plus, "m_minus": minus}, "sign": sign, "cut": f"`{sign}` > 0"}
+        for file in ("a.csv", "a.root"):
+            assert_same(dalitz.read_sample(tmp_path / file, **keys), sample.of_sign(+1))
+
+
+def test_an_event_based_tree_keeps_every_candidate(frame, sample, tmp_path, monkeypatch):
+    """Only the first candidate of each event was read, and the others were not counted."""
+    monkeypatch.setattr(ntuple, "CHUNK_ROWS", 333)
+    counts = np.tile([1, 3, 0, 1], 400)
+    columns = {name: ak.unflatten(frame[name].to_numpy(), counts) for name in frame}
+    found = dalitz.read_sample(
+        write_root(tmp_path / "a.root", columns | {"__ncandidates__": counts, "__event__": np.arange(1600)}), **KEYS
+    )
+    assert_same(found, sample)
+    assert found.rows.adjusted["kept as a further candidate of an event"] == 800
+    copies = bootstrap_counts(len(found), found.event, np.random.default_rng(0)).reshape(400, 5)
+    assert np.all(copies[:, 1:4] == copies[:, 1:2])
+    assert np.any(copies[:, 0] != copies[:, 1])
+
+
+def test_the_latest_cycle_is_read_unless_one_is_named(frame, sample, tmp_path):
+    with uproot.recreate(tmp_path / "a.root") as file:
+        for rows in (100, 2000):
+            file["tree"] = {name: frame[name].to_numpy()[:rows] for name in frame}
+    assert_same(dalitz.read_sample(tmp_path / "a.root", **KEYS), sample)
+    assert len(dalitz.read_sample(tmp_path / "a.root", "tree;1", **KEYS)) == 100
+
+
+def test_a_job_beyond_the_memory_is_refused_at_once(frame, tmp_path, monkeypatch):
+    path = write_root(tmp_path / "a.root", {name: frame[name].to_numpy() for name in frame})
+    monkeypatch.setattr(memory, "available_memory", lambda: 1000)
+    with pytest.raises(InputError, match=r"a\.root.* GB are free"):
+        dalitz.read_sample(path, **KEYS)
+
+
+def layouts(sample):
+    """The trees of each writer's file of B decays."""
+    rng, count = np.random.default_rng(0), len(sample)
+    ks, plus, minus = four_momenta(sample.s_plus, sample.s_minus, sample.phase_space, rng)
+    sign = sample.sign.astype(np.int32)
+    # With charge conjugates, the branch named after the π+ holds the π− of a B−.
+    first, second = np.where(sign > 0, plus, minus), np.where(sign > 0, minus, plus)
+
+    def named(prefixes, suffixes, momenta, scale=1.0, wrap=np.asarray):
+        return {
+            f"{prefix}_{suffix}": wrap(scale * values)
+            for prefix, particle in zip(prefixes, momenta, strict=True)
+            for suffix, values in zip(suffixes.split(), particle, strict=True)
+        }
+
+    def per_vertex(values):
+        return ak.unflatten(np.repeat(values, 2) * np.tile([1, 1.5], count), np.full(count, 2))
+
+    blurred = [particle * rng.normal(1, 0.004, count) for particle in (ks, first, second, plus[:, ::-1])]
+    refit = ["Bu_DTF_D0_KS0", "Bu_DTF_D0_piplus", "Bu_DTF_D0_piplus_0"]
+    lhcb = named(["KS0", "h1", "h2", "bachelor"], "PX PY PZ PE", blurred, 1000) | {"Bu_ID": 521 * sign}
+    lhcb |= named(refit, "PX PY PZ PE", [ks, first, second], 1000, per_vertex) | {"eventNumber": np.arange(count)}
+    lhcb |= {f"{refit[1]}_ID": per_vertex(211.0 * sign), f"{refit[2]}_ID": per_vertex(-211.0 * sign)}
+    fun = named(["KS", "h1", "h2"], "PX PY PZ ENERGY", [ks, first, second], 1000) | {"EVENTNUMBER": np.arange(count)}
+    basf2 = {
+        "daughterInvM__bo0__cm__sp1__bc": sample.s_plus**0.5,
+        "daughterInvM__bo0__cm__sp2__bc": sample.s_minus**0.5,
+    }
+    pair = sample.phase_space.s_pair(sample.s_plus, sample.s_minus)
+    return {
+        "DecayTreeTuple": {"Bu2DK/DecayTree": lhcb, "GetIntegratedLuminosity/LumiTuple": {"L": np.ones(3)}},
+        "FunTuple": {"Tuple/DecayTree": fun | {"B_ID": 521 * sign, "h1_CHARGE": sign, "h2_CHARGE": -sign}},
+        "basf2": {"tree": basf2 | {"PDG": 521.0 * sign, "__candidate__": 0 * sign}, "persistent": {"meta": np.ones(1)}},
+        "AmpGen": {
+            "DalitzEventList": named(["_1_K0S0", "_2_pi#", "_3_pi~"], "Px Py Pz E", [ks, minus, plus]) | {"tag": sign}
+        },
+        "Laura++": {"genResults": {"m12Sq": pair, "m13Sq": sample.s_plus, "m23Sq": sample.s_minus, "charge": sign}},
+        "RapidSim": {
+            "DecayTree": {
+                "KS0_0_pim_0_M2": sample.s_minus,
+                "KS0_0_pip_0_M2": sample.s_plus,
+                "pip_0_pim_0_M2": pair,
+                "charge": sign,
+                "nEvent": sign,
+            }
+        },
+    }
+
+
+@pytest.mark.parametrize("writer", ["DecayTreeTuple", "FunTuple", "basf2", "AmpGen", "Laura++", "RapidSim"])
+def test_inspect_prints_a_configuration_that_reads_the_sample(writer, sample, tmp_path, capsys):
+    with uproot.recreate(tmp_path / "b2dk.root") as file:
+        for name, columns in layouts(sample)[writer].items():
+            file.mktree(name, {key: ak.type(values).content for key, values in columns.items()}).extend(columns)
+    assert main(["inspect", str(tmp_path / "b2dk.root")]) == 0
+    text = capsys.readouterr().out
+    assert writer in text
+    assert ("tells which pion" in text) == (writer in ("basf2", "Laura++"))
+    assert_same(dalitz.read_sample(**tomllib.loads(text)["b"]), sample, 1e-6)
+
+
+def test_what_inspect_cannot_tell_is_marked_and_refused(frame, tmp_path, capsys):
+    frame.rename(columns={"sp": "s_plus", "sm": "s_minus"}).to_parquet(tmp_path / "x.parquet")
+    pd.DataFrame({"DeltaT": [0.1], "DeltaTErr": [0.3], "__event__": [1]}).to_csv(tmp_path / "y.csv")
+    for file, command, message in (("x.parquet", "gamma", "the table's name"), ("y.csv", "calibrate", "in `qr`")):
+        (tmp_path / "c.toml").write_text(str(analysis.inspect_files(tmp_path / file)), encoding="utf-8")
+        assert main([command, str(tmp_path / "c.toml"), "--out", str(tmp_path / "out")]) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_importing_changes_no_global_setting():
+    script = """
+import logging, os, sys, warnings, matplotlib, numpy as np, awkward as ak, zfit, hepstats.splot, hist, mplhep, vector
+import scipy.stats, scipy.ndimage, uproot, lightgbm, particle
+def state():
+    return (dict(os.environ), list(warnings.filters), dict(matplotlib.rcParams), np.geterr(), np.get_printoptions(),
+            str(np.random.get_state()), dict(ak.behavior), logging.root.level, list(logging.root.handlers),
+            dict(zfit.settings.options), sys.getrecursionlimit())
+before = state()
+import hepgamma
+for package in ("analysis", "dalitz", "decaytime", "flows", "gamma", "pdf", "simulate", "stats", "tagging"):
+    module = getattr(hepgamma, package)
+    [getattr(module, name) for name in module.__all__]
+assert state() == before, [pair for pair in zip(before, state()) if pair[0] != pair[1]]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
