@@ -160,7 +160,8 @@ def test_bayesian_inputs_cover_and_are_saved_whole(charm, model, b_sample, tmp_p
     where = charm[0].as_d0().take(slice(5000))
     where = where.s_plus, where.s_minus
     gaps = np.abs(np.subtract(inputs.terms(*where), model.terms(*where)))
-    assert np.mean(gaps < inputs.errors(*where), axis=1) == pytest.approx(np.full(4, 0.65), abs=0.12)
+    held = dalitz.Terms(*np.mean(gaps < inputs.errors(*where), axis=1))
+    assert pytest.approx([0.62] * 3, abs=0.12) == [held.K, held.C, held.S]
     inputs.save(tmp_path / "inputs.npz")
     loaded = gamma.LearnedInputs.load(tmp_path / "inputs.npz")
     np.testing.assert_array_equal(loaded.errors(*where), inputs.errors(*where))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -76,20 +77,26 @@ class History:
 
 
 @cache
-def _compiled_step(objective: Objective) -> Callable[..., Tensor]:
-    def step(state: list[list[Tensor]], rate: Tensor, share: Tensor, *batch: Tensor) -> Tensor:
-        with tf.GradientTape() as tape:
-            tape.watch(state[0])
-            loss = objective.loss(state[0], *batch)
-        updated = []
-        for gradient, weight, mean, square, average in zip(tape.gradient(loss, state[0]), *state, strict=True):
-            mean += (1 - _BETA_1) * (gradient - mean)
-            square += (1 - _BETA_2) * (tf.square(gradient) - square)
-            weight -= rate * mean / (tf.sqrt(square) + _EPSILON)
-            updated.append((weight, mean, square, average + share * (weight - average)))
-        return [list(part) for part in zip(*updated, strict=True)], loss
+def _compiled_round(objective: Objective) -> Callable[..., Tensor]:
+    """A round's steps in one call, so that its batches reach the device together and nothing returns in between."""
 
-    return tf.function(step, jit_compile=True, autograph=False)
+    def run(state: list[list[Tensor]], rates: Tensor, shares: Tensor, *batches: Tensor) -> Tensor:
+        def step(index: Tensor, state: list[list[Tensor]], total: Tensor) -> Tensor:
+            with tf.GradientTape() as tape:
+                tape.watch(state[0])
+                loss = objective.loss(state[0], *(column[index] for column in batches))
+            updated = []
+            for gradient, weight, mean, square, average in zip(tape.gradient(loss, state[0]), *state, strict=True):
+                mean += (1 - _BETA_1) * (gradient - mean)
+                square += (1 - _BETA_2) * (tf.square(gradient) - square)
+                weight -= rates[index] * mean / (tf.sqrt(square) + _EPSILON)
+                updated.append((weight, mean, square, average + shares[index] * (weight - average)))
+            return index + 1, [list(part) for part in zip(*updated, strict=True)], total + loss
+
+        _, state, total = tf.while_loop(lambda index, *_: index < rates.shape[0], step, (0, state, 0.0))
+        return state, total / rates.shape[0]
+
+    return tf.function(run, jit_compile=True, autograph=False)
 
 
 def train(
@@ -101,24 +108,22 @@ def train(
     progress: Callable[[float], None],
 ) -> tuple[list[Array], History]:
     """Minimise the objective from `weights`. Returns those of the best round."""
-    step, history = _compiled_step(objective), History()
+    run, history = _compiled_round(objective), History()
     zeros = [tf.zeros_like(weight) for weight in weights]
     state = [[tf.constant(weight) for weight in weights], zeros, zeros, zeros]
     cosine = schedule.decay == "cosine"
-    rate, steps, best, stale = schedule.learning_rate, 0, math.inf, 0
+    rate, best, stale, count = schedule.learning_rate, math.inf, 0, schedule.steps_per_round
+    shares = np.float32(1) / np.arange(1, count + 1, dtype=np.float32) if cosine else np.ones(count, np.float32)
     for round_number in range(schedule.rounds):
-        losses = []
-        for index in range(schedule.steps_per_round):
-            steps += 1
-            factor = math.sqrt(1 - _BETA_2**steps) / (1 - _BETA_1**steps)
-            if cosine:
-                done = (steps - 1) / (schedule.rounds * schedule.steps_per_round)
-                factor *= min(steps / _WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * done)) / 2
-            share = 1 / (index + 1) if cosine else 1
-            state, loss = step(state, np.float32(rate * factor), np.float32(share), *next(batches))
-            losses.append(loss)
+        steps = round_number * count + np.arange(1, count + 1)
+        factors = np.sqrt(1 - _BETA_2**steps) / (1 - _BETA_1**steps)
+        if cosine:
+            done = (steps - 1) / (schedule.rounds * count)
+            factors *= np.minimum(steps / _WARM_UP_STEPS, 1) * (1 + np.cos(np.pi * done)) / 2
+        columns = map(np.stack, zip(*itertools.islice(batches, count), strict=True))
+        state, loss = run(state, (rate * factors).astype(np.float32), shares, *columns)
         candidate = [average.numpy() for average in state[-1]]
-        history.training.append(float(np.mean(losses)))
+        history.training.append(float(loss))
         history.validation.append(validation_loss(candidate))
         stale += 1
         if history.validation[-1] < best:
