@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 WORKERS ?= --numprocesses 2 --dist loadfile
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint benchmark
 
 install: $(INSTALLED)
 
@@ -23,6 +23,10 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(ONE_THREAD) $(BIN)/pytest $(WORKERS) -m slow
+
+# PEERS="--torch PYTHON --root PYTHON --roofit COMMAND"; see benchmarks/run.py.
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/run.py $(PEERS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from . import mistag as mistag
 from . import pdf as pdf
 from . import simulate as simulate
 from . import stats as stats
+from . import tagging as tagging
 from .errors import FitError as FitError
 from .errors import InputError as InputError
 

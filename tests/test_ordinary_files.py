@@ -40,14 +40,16 @@ def write_root(path, columns, tree="tree"):
     return path
 
 
-@pytest.mark.parametrize("name", ["a.parquet", "a b+c:d.PQ", "a.csv", "a.csv.gz", "windows.csv", "spaced.csv"])
+@pytest.mark.parametrize("name", ["a.parquet", "a b+c:d.PQ", "a.csv", "a.csv.gz", "windows.csv", "spaced.csv", "a.tsv"])
 def test_tables_as_pandas_writes_them(name, frame, sample, tmp_path, monkeypatch):
     monkeypatch.setattr(ntuple, "CHUNK_ROWS", 450)
     path, table = tmp_path / name, frame.assign(label="text", nullable=pd.array([None, 1] * 1000, "Int64"))
-    if "csv" not in name:
+    if "sv" not in name:
         table.set_index(np.arange(2000)[::-1]).to_parquet(path, row_group_size=700)
     elif name == "spaced.csv":
-        path.write_text(frame.to_csv(index=False).replace(",", ", ") + "\n\n")
+        path.write_text(frame.to_csv(index=False).replace(",", ", ") + "\n  \n")
+    elif name == "a.tsv":
+        table.to_csv(path, sep="\t")
     else:
         table.to_csv(path, **({"encoding": "utf-8-sig", "lineterminator": "\r\n"} if "windows" in name else {}))
     assert_same(dalitz.read_sample([path, path], **KEYS), sample)
@@ -59,6 +61,7 @@ def test_missing_values_in_tables_are_counted(frame, sample, tmp_path):
     holes.to_csv(tmp_path / "a.csv")
     holes.to_parquet(tmp_path / "a.parquet")
     frame[:0].to_csv(tmp_path / "empty.csv")
+    (tmp_path / "nothing.csv").touch()
     frame[:0].to_parquet(tmp_path / "empty.parquet")
     for files in (holes, tmp_path / "*.csv", tmp_path / "*.parquet"):
         found = dalitz.read_sample(files, **KEYS)
@@ -69,7 +72,8 @@ def test_missing_values_in_tables_are_counted(frame, sample, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sp;sm;q\n1.5;1.0;1\n", "';' between its values"),
+        ("sp;sm;q\n1,5;1,0;1\n", "'1,5' in row 1.* decimal points"),
+        ("My events,,\nsp,sm,q\n1.5,1.0,1\n", "above the line of names"),
         ("sp,sm,q\n1.5,1.0,1\n1.4,1.1 GeV,1\n", "'sm' in .* '1.1 GeV' in row 2"),
         ("sp,sm,q,sp\n1.5,1.0,1,2\n", "2 columns named 'sp'"),
         ("sp,sm,q\n1.5,1.0,1\n1.4,1", "truncated"),
@@ -135,6 +139,38 @@ def test_the_latest_cycle_is_read_unless_one_is_named(frame, sample, tmp_path):
             file["tree"] = {name: frame[name].to_numpy()[:rows] for name in frame}
     assert_same(dalitz.read_sample(tmp_path / "a.root", **KEYS), sample)
     assert len(dalitz.read_sample(tmp_path / "a.root", "tree;1", **KEYS)) == 100
+
+
+def test_a_grid_job_without_a_tree_is_an_empty_file(frame, sample, tmp_path):
+    write_root(tmp_path / "a.root", {name: frame[name].to_numpy() for name in frame}, "Tuple/DecayTree")
+    write_root(tmp_path / "b.root", {"L": np.ones(3)}, "GetIntegratedLuminosity/LumiTuple")
+    found = dalitz.read_sample(tmp_path / "*.root", "Tuple/DecayTree", **KEYS)
+    assert_same(found, sample)
+    assert found.source.endswith("and 1 more, 1 of them empty")
+
+
+def test_a_full_disk_leaves_earlier_outputs_whole(frame, tmp_path):
+    frame.to_csv(tmp_path / "b.csv")
+    (tmp_path / "c.toml").write_text('[b]\nfiles = "b.csv"\nsign = "q"\ncolumns = { s_plus = "sp", s_minus = "sm" }')
+    arguments = [
+        "gamma",
+        str(tmp_path / "c.toml"),
+        "--method",
+        "amplitude",
+        "--out",
+        str(tmp_path / "out"),
+        "--overwrite",
+    ]
+    assert main(arguments) == 0
+    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    frame[:1500].to_csv(tmp_path / "b.csv")
+    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, [200_000] * 2)\n"
+    script += "from hepgamma.cli.main import main; raise SystemExit(main())"
+    done = subprocess.run([sys.executable, "-B", "-c", script, *arguments], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "Could not write" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert before == {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
 
 
 def test_a_job_beyond_the_memory_is_refused_at_once(frame, tmp_path, monkeypatch):

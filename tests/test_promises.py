@@ -3,12 +3,15 @@
 import json
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import hepgamma
 from hepgamma import dalitz, decaytime, flows, gamma, tagging
+from hepgamma.cli.main import main
 from hepgamma.gamma.bias import expected_shift
 
 ROOT = Path(__file__).parents[1]
@@ -56,3 +59,28 @@ def test_released_formats_load(folder):
     found |= {tagger.model: tagger.predict(events) for tagger in (pair_net, gflat, gflat.baseline)}
     for name, values in json.loads((folder / "expected.json").read_text()).items():
         np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4)
+
+
+def test_the_public_names_change_only_on_purpose():
+    packages = [hepgamma, *(getattr(hepgamma, name) for name in hepgamma.__all__ if name.islower())]
+    found = {
+        f"{one.__name__}.{name}"
+        for one in packages
+        for name in getattr(one, "__all__", ())
+        if getattr(one, name) is not None
+    }
+    assert found == set((ROOT / "tests" / "data" / "public-names.txt").read_text().split())
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "arguments"),
+    [
+        ("distributed", "dask", "study closure --quick --scheduler tcp://127.0.0.1:1 --out out"),
+        ("pythia8mc", "pythia", "simulate tag-side --events 10 --out out.root"),
+    ],
+)
+def test_a_missing_extra_is_named(module, extra, arguments, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, module, None)
+    assert main(arguments.split()) == 2
+    assert f'pip install "hepgamma[{extra}]"' in capsys.readouterr().err

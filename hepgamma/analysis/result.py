@@ -7,11 +7,12 @@ import platform
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
-from hepgamma.io.writing import atomic_path, prepare_folder, write_text
+from hepgamma.io.writing import atomic_path, prepare_folder, together, write_text
 from hepgamma.stats.estimate import Estimate, aligned, format_table, html_notes, html_table, table_rows
 
 if TYPE_CHECKING:
@@ -86,23 +87,27 @@ class Result(ABC):
         }
 
     def write(self, out: FilePath, overwrite: bool = False, progress: Progress = no_progress) -> None:
-        """Write result.json, report.html and the plots into a folder."""
+        """Write result.json, report.html, the plots and any other `outputs` into a folder."""
         progress("Writing the report", 0)
         from hepgamma.report.page import render_page
 
         folder, plots = prepare_folder(out, self.outputs(), overwrite), self._plots()
         text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
-        for plot in plots:
-            with atomic_path(folder / self.PLOTS / f"{plot.name}.png", overwrite) as scratch:
-                scratch.write_bytes(plot.png)
+        with together():
+            for plot in plots:
+                with atomic_path(folder / self.PLOTS / f"{plot.name}.png", overwrite) as scratch:
+                    scratch.write_bytes(plot.png)
+            self._write_more(folder, overwrite)
+            page = render_page(self.title, self.notes, self._all_tables(), plots, {RESULT: text})
+            write_text(folder / REPORT, page, overwrite)
+            write_text(folder / RESULT, text + "\n", overwrite)
         # A plot of an earlier run must not pass for one of this run, least of all a blind one.
         for name in self.OPTIONAL_PLOTS - {plot.name for plot in plots}:
             (folder / self.PLOTS / f"{name}.png").unlink(missing_ok=True)
-        write_text(
-            folder / REPORT, render_page(self.title, self.notes, self._all_tables(), plots, {RESULT: text}), overwrite
-        )
-        write_text(folder / RESULT, text + "\n", overwrite)
         progress("Writing the report", 1)
+
+    def _write_more(self, folder: Path, overwrite: bool) -> None:  # noqa: B027
+        """Write any further `outputs`."""
 
     def _all_tables(self) -> dict[str, list[list[str]]]:
         samples = {"Samples": _sample_rows(self.rows())} if self.rows() else {}

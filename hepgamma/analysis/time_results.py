@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.result import Result
 from hepgamma.decaytime.calibration import FILE_NAME, Calibration
 from hepgamma.decaytime.config import TimeConfig
@@ -80,12 +79,11 @@ class _TimeResult(Result):
         """The one sample."""
         return {"data": self.sample.summary()}
 
-    def write(self, out: FilePath, overwrite: bool = False, progress: Progress = no_progress) -> None:
-        """Write the result, the report and the plots, and a friend tree with each input row's weight."""
-        super().write(out, overwrite, progress)
+    def _write_more(self, folder: Path, overwrite: bool) -> None:
+        """A friend tree with each input row's weight."""
         weights, selected = np.zeros(self.sample.rows.read), np.zeros(self.sample.rows.read, dtype=bool)
         weights[self.candidates.row_numbers], selected[self.candidates.row_numbers] = self.sample.event_weights, True
-        write_tree(Path(out, FRIEND), FRIEND_TREE, [{"sweight": weights, "selected": selected}], overwrite)
+        write_tree(folder / FRIEND, FRIEND_TREE, [{"sweight": weights, "selected": selected}], overwrite)
 
     def _details(self) -> dict[str, Any]:
         model = self.calibration.model
@@ -125,10 +123,9 @@ class CalibrationResult(_TimeResult):
         """The tagging power, and every parameter that floated."""
         return {"calibration": self.calibration.estimate}
 
-    def write(self, out: FilePath, overwrite: bool = False, progress: Progress = no_progress) -> None:
-        """Write the outputs, and the calibration itself."""
-        super().write(out, overwrite, progress)
-        self.calibration.save(Path(out, FILE_NAME), overwrite)
+    def _write_more(self, folder: Path, overwrite: bool) -> None:
+        super()._write_more(folder, overwrite)
+        self.calibration.save(folder / FILE_NAME, overwrite)
 
     def _plots(self) -> list[Plot]:
         from hepgamma.report.time_plots import calibration_plots

@@ -65,16 +65,16 @@ def _reading(file: str) -> Iterator[None]:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         if isinstance(error, PermissionError) or is_url(file):
             raise InputError(f"Cannot read {file} ({reason}). Check the address and your right to read it.") from error
-        kind = "a Parquet file" if file.lower().endswith(PARQUET) else "a ROOT file"
+        kind = "a Parquet file" if file.lower().endswith(PARQUET) else "CSV" if _is_table(file) else "a ROOT file"
         raise InputError(f"Cannot read {file}: it is truncated, damaged or not {kind} ({reason}).") from error
 
 
 def tree_names(file: str) -> list[str | None]:
-    """The trees that hold events or, for a Parquet or CSV file, None."""
+    """The trees that hold events or, for a file without any, None."""
     if _is_table(file):
         return [None]
     with _open(file) as directory, _reading(file):
-        return list(_event_trees(directory, file))
+        return [*_event_trees(directory)] or [None]
 
 
 @contextmanager
@@ -93,18 +93,22 @@ def open_ntuple(file: str, tree: str | None = None) -> Iterator[Ntuple]:
         return
     with _open(file) as directory:
         with _reading(file):
-            trees = (
-                directory.keys(filter_classname=_TREE_CLASSES, cycle=False) if tree else _event_trees(directory, file)
-            )
-            if tree is None and len(trees) > 1:
-                raise InputError(f"{file} holds several trees. Set `tree` to one of: {', '.join(trees)}.")
-            name = trees[0] if tree is None else tree.strip("/")
-            if name.partition(";")[0] not in trees or name not in directory:
-                raise InputError(f"{file} has no tree {tree!r}. {suggestion(name, trees)}")
-            found = directory[name]
-            readers = {branch: partial(_read_branch, found, branch) for branch in found.keys()}  # noqa: SIM118
-            ntuple = Ntuple(f"{file} (tree {name})", found.num_entries, readers, str(directory.file.uuid))
+            ntuple = _tree(file, directory, tree)
         yield ntuple.guarded(partial(_reading, file))
+
+
+def _tree(file: str, directory: Any, tree: str | None) -> Ntuple:
+    trees, identity = _event_trees(directory), str(directory.file.uuid)
+    if not trees:  # a grid job that selects nothing writes no tree
+        return Ntuple(f"{file} (which holds no TTree or RNTuple of events)", 0, {}, identity)
+    if tree is None and len(trees) > 1:
+        raise InputError(f"{file} holds several trees. Set `tree` to one of: {', '.join(trees)}.")
+    name = trees[0] if tree is None else tree.strip("/")
+    if name.partition(";")[0] not in trees or name not in directory:
+        raise InputError(f"{file} has no tree {tree!r}. {suggestion(name, trees)}")
+    found = directory[name]
+    readers = {branch: partial(_read_branch, found, branch) for branch in found.keys()}  # noqa: SIM118
+    return Ntuple(f"{file} (tree {name})", found.num_entries, readers, identity)
 
 
 def _is_table(file: str) -> bool:
@@ -117,11 +121,9 @@ def _table(file: str, stream: Any) -> Ntuple:
     return csv_ntuple(file, os.path.getsize(file), _fingerprint(file))
 
 
-def _event_trees(directory: Any, file: str) -> list[str]:
+def _event_trees(directory: Any) -> list[str]:
     trees = directory.keys(filter_classname=_TREE_CLASSES, cycle=False)
-    if not trees:
-        raise InputError(f"{file} holds no TTree or RNTuple. Check that it is the right file.")
-    return [name for name in trees if name.rpartition("/")[2] not in _METADATA_TREES] or trees
+    return [name for name in trees if name.rpartition("/")[2] not in _METADATA_TREES]
 
 
 def _identity(file: str) -> str:
@@ -170,9 +172,10 @@ def read_columns(
 ) -> tuple[dict[str, Array], str]:
     """Join the chunks of each of a table's files. Returns the columns, and a name for their source."""
     chunks: list[dict[str, Array]] = []
-    labels, held = [], 0.0
+    labels, held, empty = [], 0.0, 0
     for ntuple in _ntuples(table):
         labels.append(ntuple.label)
+        empty += not ntuple.entries
         kept, job = 0, f"Reading {ntuple.label}"
         for chunk in chunks_of(ntuple) if ntuple.entries else ():
             if not kept:
@@ -182,7 +185,7 @@ def read_columns(
                 require_memory(_COPIES * whole + held, job, "Cut harder, or take a larger machine.")
                 held += (_COPIES - 1) * whole
             chunks.append(chunk)
-    source = joint_label(labels)
+    source = joint_label(labels) + f", {empty} of them empty" * bool(empty and chunks)
     if not chunks:
         raise InputError(f"{source} has no rows. Check the files and the tree.")
     # Only some of the files may have an event number.

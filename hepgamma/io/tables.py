@@ -13,7 +13,8 @@ from hepgamma.errors import InputError
 from hepgamma.io.memory import require_memory
 from hepgamma.io.ntuple import Ntuple, Reader, without_missing
 
-PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2")
+PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2", ".tsv")
+_HEADER_BYTES = 2**16
 # A stray word among numbers is refused, but these mark a missing value.
 _MISSING = ["", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>"]
 
@@ -50,25 +51,32 @@ def parquet_ntuple(stream: Any, label: str, identity: str) -> Ntuple:
 
 
 def csv_ntuple(path: str, size: int, identity: str) -> Ntuple:
-    """The columns of a file with commas between its values, and their names in its first line."""
+    """The columns of a file with their names in its first line, and commas, semicolons or tabs between them."""
     import pyarrow
     import pyarrow.csv
 
     require_memory(3 * size, f"Reading {path}", "Convert it to Parquet or ROOT, which are read a part at a time.")
+    with pyarrow.input_stream(path) as stream:
+        start = stream.read(_HEADER_BYTES)
+    if not start.strip():
+        return Ntuple(path, 0, {}, identity)
+    # basf2's names have commas of their own.
+    delimiter = next((mark for mark in "\t;" if mark.encode() in start.splitlines()[0]), ",")
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter, invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"
+    )
     try:
         table = pyarrow.csv.read_csv(
-            pyarrow.input_stream(path), convert_options=pyarrow.csv.ConvertOptions(null_values=_MISSING)
+            path, parse_options=parsing, convert_options=pyarrow.csv.ConvertOptions(null_values=_MISSING)
         )
         names = [name.strip() for name in table.column_names]
     except (pyarrow.ArrowInvalid, UnicodeDecodeError) as error:
         raise InputError(
-            f"Cannot read {path} as CSV ({str(error).splitlines()[0][:150]!a}). It may be truncated. It must be "
-            "UTF-8 with the names in its first line, commas between the values and decimal points."
+            f"Cannot read {path} as CSV ({str(error).splitlines()[0][:150]!a}). It must be UTF-8, not truncated, and "
+            "start with the line of names, without a title above it."
         ) from error
-    if len(names) == 1 and (marks := {";", "\t", "|"} & set(names[0])):
-        raise InputError(
-            f"{path} has {marks.pop()!r} between its values. Save it with commas, and with decimal points."
-        )
+    if sum(map(bool, names)) == 1 and len(names) > 2:
+        raise InputError(f"{path} starts with {''.join(names)!r}. Remove what stands above the line of names.")
     _require_distinct([name for name in names if name], path)
 
     def reader(name: str, column: Any) -> Reader:

@@ -7,11 +7,14 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from hepgamma._types import FilePath
 from hepgamma.errors import InputError
+
+_waiting: ContextVar[dict[Path, Path] | None] = ContextVar("waiting", default=None)
 
 
 def prepare_folder(folder: FilePath, names: Iterable[str], overwrite: bool = False) -> Path:
@@ -50,11 +53,32 @@ def atomic_path(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
         yield scratch
         with scratch.open("r+b") as stream:
             os.fsync(stream.fileno())
-        scratch.replace(path)
+        if (waiting := _waiting.get()) is None:
+            scratch.replace(path)
+        else:
+            waiting[scratch] = path
     except OSError as error:
         raise InputError(f"Could not write {path}: {error.strerror or error}.") from error
     finally:
-        scratch.unlink(missing_ok=True)
+        if scratch not in (_waiting.get() or ()):
+            scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """A block whose files all take their places at its end, so that a failure leaves no mixture of two runs."""
+    waiting: dict[Path, Path] = {}
+    token = _waiting.set(waiting)
+    try:
+        yield
+        for scratch, path in waiting.items():
+            scratch.replace(path)
+    except OSError as error:
+        raise InputError(f"Could not write {error.filename2 or error.filename}: {error.strerror}.") from error
+    finally:
+        _waiting.reset(token)
+        for scratch in waiting:
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: FilePath, text: str, overwrite: bool = False) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hepgamma import __version__
-from hepgamma._types import FilePath, Progress, no_progress
+from hepgamma._types import FilePath, Progress
 from hepgamma.analysis.result import RESULT, Result
 from hepgamma.errors import FitError, InputError
 from hepgamma.io.documents import read_json
@@ -83,13 +83,11 @@ class StudyResult(Result):
         """The samples that were read."""
         return self.samples
 
-    def write(self, out: FilePath, overwrite: bool = False, progress: Progress = no_progress) -> None:
-        """Write the result, the report and the plots, and the tables as Markdown and LaTeX."""
+    def _write_more(self, folder: Path, overwrite: bool) -> None:
         from hepgamma.report.tables import latex, markdown
 
-        super().write(out, overwrite, progress)
         for name, render in ((MARKDOWN, markdown), (LATEX, latex)):
-            write_text(Path(out, name), render(self.tables), overwrite)
+            write_text(folder / name, render(self.tables), overwrite)
 
     def _tables(self) -> dict[str, Rows]:
         return self.tables

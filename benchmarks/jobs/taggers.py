@@ -1,0 +1,73 @@
+"""The flavour taggers, on toy decays."""
+
+import os
+from functools import partial
+
+import numpy as np
+from harness import SEED, comparison, made, run_peer, scratch, seconds, settings, timing, versus
+
+import hepgamma
+
+EVENTS = (20_000, 500_000, 5_000_000)
+
+
+def ntuple(count):
+    return made(f"tags-{count}.root", "simulate", "tag-side", "--generator", "toy", "--events", count, "--seed", SEED)
+
+
+def trained(model):
+    return made(f"{model}.npz", "tagger", "train", ntuple(EVENTS[0]), "--model", model, "--epochs", 2)
+
+
+@timing("`tagger train`, one epoch (20,000; 500,000)", "command", *EVENTS)
+def tagger_training_command(count):
+    return ["tagger", "train", ntuple(count), "--epochs", 1, "--out", scratch("model.npz")]
+
+
+@timing("`tagger apply`", "command", *EVENTS)
+def tagger_apply_command(count):
+    return ["tagger", "apply", trained("pair-net"), ntuple(count), "--out", scratch()]
+
+
+@timing("pair-net, reading and tagging", "API", *EVENTS)
+def tagger_prediction(count):
+    model, file = trained("pair-net"), ntuple(count)
+    return lambda: hepgamma.tagging.Tagger.load(model).predict(file)
+
+
+@timing("`tagger train --model category`", "command", *EVENTS[:2])
+def category_training_command(count):
+    return ["tagger", "train", ntuple(count), "--model", "category", "--out", scratch("model.npz")]
+
+
+@timing("category tagger, reading and tagging", "API", *EVENTS[:2])
+def category_prediction(count):
+    model, file = trained("gflat"), ntuple(count)
+    return lambda: hepgamma.tagging.Tagger.load(model).baseline.predict(file)
+
+
+@comparison
+def taggers_against_weaver():
+    paths = {model: trained(model) for model in ("gflat", "pair-net")}
+    environment = dict(os.environ)
+    os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # as the command line sets it
+    from hepgamma.tagging.events import Events
+    from hepgamma.tagging.optimizer import Moments, descend
+    from hepgamma.tagging.reading import Counts, ntuples_of
+
+    taggers = {model: hepgamma.tagging.Tagger.load(path) for model, path in paths.items()}
+    chunks = (
+        chunk for one in ntuples_of(ntuple(100_000)) for chunk in taggers["gflat"].read(one, Counts(), labelled=True)
+    )
+    events = Events.join(list(chunks))
+    np.save(counts := scratch("counts.npy"), events.counts)
+    times = {}
+    for model, tagger in taggers.items():
+        start, rng = Moments.at_start(tagger.network), np.random.default_rng(SEED)
+        times[model, "training"] = seconds(partial(descend, tagger.network, start, events, (0, 1), len(events), rng), 3)
+        times[model, "inference"] = seconds(partial(tagger.network.log_odds, events), 5)
+    os.environ.clear()
+    os.environ.update(environment)
+    rates = run_peer(settings["torch"], "weaver_network.py", counts)
+    for (model, job), ours in times.items():
+        yield versus(f"{model}, {job} on 100,000", "weaver", "≥ 4", ours, rates and len(events) / rates[job])
