@@ -183,7 +183,7 @@ class Ntuple:
         size = size or CHUNK_ROWS
         for start in range(0, self.entries, size):
             count = min(size, self.entries - start)
-            arrays = {name: self.read(name, start, start + count) for name in set(needed)}
+            arrays = {name: self.read(name, start, start + count) for name in dict.fromkeys(needed)}
             column = partial(self._column, arrays)
             chunk = {name: column(branch, 0 if arrays[branch].ndim > 1 else None) for name, branch in plain.items()}
             chunk |= {name: np.broadcast_to(expression.values(column), count) for name, expression in computed.items()}
