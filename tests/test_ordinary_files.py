@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import uproot
 
-from hepgamma import InputError, analysis, dalitz, simulate
+from hepgamma import InputError, analysis, dalitz, decaytime, simulate
 from hepgamma.cli.main import main
 from hepgamma.io import memory, ntuple
 from hepgamma.io.writing import write_tree
@@ -171,6 +171,59 @@ def test_a_full_disk_leaves_earlier_outputs_whole(frame, tmp_path):
     assert "Could not write" in done.stderr
     assert "Traceback" not in done.stderr
     assert before == {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+
+
+def test_friends_are_paired_by_their_numbers_and_checked_by_their_events(frame, sample, tmp_path):
+    """Two globs sorted differently, and each file got another's friend."""
+    for job, rows in zip((1, 2, 10, 11), np.split(np.arange(2000), 4), strict=True):
+        part = frame.iloc[rows].assign(__event__=rows)
+        part.drop(columns="q").to_csv(tmp_path / f"job{job}.csv")
+        part[["q"]].to_csv(tmp_path / f"{job}_sign.csv")
+        part[["q", "__event__"]].to_csv(tmp_path / f"other-{chr(120 - job)}.csv")
+    files = [tmp_path / f"job{job}.csv" for job in (1, 2, 10, 11)]
+    assert_same(dalitz.read_sample(files, friends=tmp_path / "*_sign.csv", **KEYS), sample)
+    with pytest.raises(InputError, match="do not belong together"):
+        dalitz.read_sample(files, friends=tmp_path / "other-*.csv", **KEYS)
+    (tmp_path / "again.csv").write_bytes(files[0].read_bytes())
+    with pytest.raises(InputError, match="would count twice"):
+        dalitz.read_sample([*files, tmp_path / "again.csv"], columns=KEYS["columns"])
+
+
+def test_odd_columns_of_a_frame(frame):
+    flag, big = pd.array([True, False, None, False] * 500, "boolean"), 2**53 + np.arange(2000)
+    odd = frame.assign(flag=flag, big=big, when=pd.Timestamp("2020"), bins=pd.cut(frame.sp, 4), text="a", w=1.0)
+    odd.loc[0, "w"] = -999
+    odd = odd.set_index("q")
+    counts = [len(dalitz.read_sample(odd, cut=cut, **KEYS)) for cut in ("flag", "!flag", "big % 2 == 1")]
+    assert counts == [500, 1000, 1000]
+    assert len(dalitz.read_sample(odd, weight="w", **KEYS)) == 1999
+    with pytest.raises(InputError, match="'when' in the arrays does not hold numbers"):
+        dalitz.read_sample(odd, cut="when > 0", **KEYS)
+    masked = np.ma.array(frame.sp, mask=np.arange(2000) < 300)
+    assert len(dalitz.read_sample({**frame, "sp": masked}, **KEYS)) == 1700
+    assert len(dalitz.DalitzSample.from_arrays(masked, frame.sm)) == 1700
+
+
+def test_a_spike_in_dt_is_dropped_and_a_useless_tagger_is_flagged():
+    events = simulate.b0_candidates("d_pi", 5000, background=False)
+    dt = np.where(np.arange(5000) < 200, -1, events["dt"].round(2))
+    times = decaytime.TimeSample.from_arrays(dt, events["dt_error"], events["qr"][::-1], events["q_sig"])
+    assert times.rows.dropped["dt is exactly -1, like a sentinel"] == np.sum(dt == -1)
+    assert len(times) > 4750
+    assert any("compatible with zero" in note for note in decaytime.calibrate(times).notes)
+
+
+def test_inspect_finds_the_charge_of_a_refitted_pion_and_names_a_truncated_file(sample, tmp_path):
+    columns = {
+        name: values
+        for name, values in layouts(sample)["DecayTreeTuple"]["Bu2DK/DecayTree"].items()
+        if "piplus" not in name or "ID" not in name
+    }
+    path = write_root(tmp_path / "b.root", columns | {"h1_ID": 211 * sample.sign.astype(int)})
+    assert_same(dalitz.read_sample(**tomllib.loads(str(analysis.inspect_files(path)))["b"]), sample, 1e-6)
+    path.write_bytes(path.read_bytes()[:90_000])
+    with pytest.raises(InputError, match="truncated"):
+        analysis.inspect_files(path)
 
 
 def test_a_job_beyond_the_memory_is_refused_at_once(frame, tmp_path, monkeypatch):

@@ -31,6 +31,13 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def sample_config(b_sample):
+    arrays = {"s_plus": b_sample.s_plus, "s_minus": b_sample.s_minus, "q": b_sample.sign}
+    table = {"files": arrays, "sign": "q", "columns": {"s_plus": "s_plus", "s_minus": "s_minus"}}
+    return {"b": table, "gamma": {"method": "amplitude"}}
+
+
 def study(kind, folder, out=None, config="sin2phi1.toml", **options):
     call = getattr(analysis, f"study_{kind}")
     return call(folder / config, out, calibration=folder / "calibrate.toml", **{"workers": 0} | options)
@@ -87,7 +94,7 @@ def test_a_killed_study_resumes_to_the_same_result(folder, expected, tmp_path):
     assert_gave(tmp_path, expected)
     assert times == {path: path.stat().st_mtime_ns for path in times}
     assert "tagging\\_power" in (tmp_path / "tables.tex").read_text()
-    with pytest.raises(InputError, match="exists already"):
+    with pytest.raises(InputError, match="other options or files"):
         study("toys", folder, tmp_path)
 
 
@@ -142,7 +149,7 @@ def test_a_changed_file_is_another_study_but_a_mended_mistake_is_not_refused(tmp
         analysis.study_bootstrap(wrong, tmp_path / "out", replicas=3, workers=0)
     analysis.study_bootstrap(config, tmp_path / "out", replicas=3, workers=0)
     analysis.simulate_decay_time(tmp_path, seed=1, **options)
-    with pytest.raises(InputError, match="exists already"):
+    with pytest.raises(InputError, match="other options or files"):
         analysis.study_bootstrap(config, tmp_path / "out", replicas=3, workers=0)
 
 
@@ -160,6 +167,9 @@ def test_systematics_take_the_users_variations_and_stay_blind(folder, expected, 
     assert rows["Total systematic"]["S"] == pytest.approx(np.linalg.norm(parts))
     assert 0 < rows["τ and Δm_d"]["S"] < 0.003
     kept = [np.load(path)["contents"].tobytes().decode() for path in tmp_path.glob("replicas/*.npz")]
+    # Another calibration shifts S in proportion to it, so that is tried on a toy.
+    size = rows["Calibration sample size"]["S"]
+    assert 1e-6 < abs(size / nominal.fit.error("S", "calibration") - 1) < 0.3
     assert f"{true_s:.8f}"[:-2] not in "".join([json.dumps(result), *kept])
 
 
@@ -187,6 +197,16 @@ def test_toys_of_gamma_cover_with_efficiency_and_background(tmp_path):
     pulls = analysis.study_toys(config, toys=10, truth=truth, workers=0).to_dict()["pulls"]
     assert pulls["gamma"]["mean"] == pytest.approx(50, abs=pulls["gamma"]["mean_error"])
     assert np.mean([one["pull_width"] for one in pulls.values()]) == pytest.approx(1, abs=0.3)
+
+
+def test_a_variation_joins_the_row_of_its_name_and_an_idle_one_is_named(sample_config):
+    """It took the row's place. And a configuration without [b_dpi] was refused."""
+    idle = {"source": "Dalitz resolution", "b": {"cut": "s_plus > 0"}}
+    result = analysis.study_systematics(sample_config | {"variation": [idle]}, resolution=0.005, workers=0)
+    assert result.details["systematics"]["Dalitz resolution"]["delta_B"] == pytest.approx(0.8, abs=0.3)
+    assert "changed nothing, so they test nothing: Dalitz resolution, 1" in repr(result)
+    with pytest.raises(InputError, match=r"no \[flavor\]"):
+        analysis.study_systematics(sample_config | {"variation": [{"source": "x", "gamma": {"method": "binned"}}]})
 
 
 def test_labels_stay_text_in_tables():

@@ -11,8 +11,8 @@ import uproot
 from hepgamma import analysis, tagging
 from hepgamma.cli.main import main
 from hepgamma.errors import InputError
+from hepgamma.io.columns import read_columns
 from hepgamma.io.config import SampleTable
-from hepgamma.io.files import read_columns
 from hepgamma.io.rows import RowCounts
 from hepgamma.io.writing import write_tree
 from hepgamma.tagging import reading, shards

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from hepgamma import simulate, tagging
 from hepgamma.errors import InputError
-from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.arrays import arrays_ntuple
 from hepgamma.io.rows import RowCounts
 from hepgamma.tagging.categories import Categories, best_candidates
 from hepgamma.tagging.category_targets import targets
@@ -106,7 +106,7 @@ def test_gflat_is_the_papers_network(gflat, tag_sides):
         squeezed = layer(f"{name}.squeeze", updated.mean(axis=0))
         return updated * expit(squeezed @ w[f"{name}.excite"] + w[f"{name}.excite.bias"])
 
-    (events,) = gflat.read(Ntuple.of_arrays(tag_sides[1][:150]), Counts())
+    (events,) = gflat.read(arrays_ntuple(tag_sides[1][:150]), Counts())
     assert {1, 6, 7, 8} <= set(events.counts)
     for index, found in enumerate(network.log_odds(events)):
         if events.counts[index]:
@@ -147,7 +147,7 @@ def test_category_targets_of_a_textbook_decay():
 
 
 def test_every_category_points_to_the_right_flavor(gflat, tag_sides):
-    (events,) = gflat.read(Ntuple.of_arrays(tag_sides[1]), Counts(), labelled=True)
+    (events,) = gflat.read(arrays_ntuple(tag_sides[1]), Counts(), labelled=True)
     agreement = dict(zip(CATEGORIES, events.columns["flavor"] @ best_candidates(events, BELLE_II_BOOST), strict=True))
     # basf2's value for FSC carries the slow pion's own charge.
     assert agreement.pop("FSC") < 0
@@ -156,7 +156,7 @@ def test_every_category_points_to_the_right_flavor(gflat, tag_sides):
 
 def test_training_events_get_out_of_fold_values(tag_sides):
     inputs = Inputs(tracks=(*REQUIRED, *POCA, *PID, *TRUTH))
-    (events,) = read_events(Ntuple.of_arrays(tag_sides[0][:4000]), inputs, Counts(), labelled=True)
+    (events,) = read_events(arrays_ntuple(tag_sides[0][:4000]), inputs, Counts(), labelled=True)
     # The folds disagree about the flavour, so trees that were trained on the other fold must get it wrong.
     events.columns["fold"] = np.arange(len(events)) % 2
     events.columns["flavor"] *= 1 - 2 * events.columns["fold"]
@@ -206,10 +206,7 @@ def test_a_remembered_column_is_not_exchanged_for_another(tag_sides):
         trained.predict(tag_sides[1])
     assert np.array_equal(trained.predict(tag_sides[1], columns={"kaonID": "track.kaonID"}), trained.predict(events))
     # A checkpoint must not pass for that of other labels.
-    assert (
-        Ntuple.of_arrays(events).checksum()
-        != Ntuple.of_arrays(ak.with_field(events, -events.flavor, "flavor")).checksum()
-    )
+    assert arrays_ntuple(events).identity != arrays_ntuple(ak.with_field(events, -events.flavor, "flavor")).identity
 
 
 def test_missing_values_count_as_zero(pair_net, tag_sides):

@@ -27,8 +27,8 @@ def reading_against_uproot():
     import numpy as np
     import uproot
 
+    from hepgamma.io.columns import read_columns
     from hepgamma.io.config import SampleTable
-    from hepgamma.io.files import read_columns
     from hepgamma.io.rows import RowCounts
 
     table = _flavor_table(1)

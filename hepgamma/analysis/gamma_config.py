@@ -24,7 +24,7 @@ _Table = TypeVar("_Table")
 # [name] and [[name]] both give a list, and a list of one is written back as it was given.
 OneOrMore = Annotated[
     list[_Table],
-    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [] if given is None else [given]),
     WrapSerializer(lambda tables, dump: dump(tables)[0] if len(tables) == 1 else dump(tables) or None),
 ]
 
@@ -97,7 +97,7 @@ class BTable(CharmTable):
         if self.mass and self.sideband:
             raise InputError("Give `mass` for sWeights or a `sideband`, and not both.")
         if self.mass_range and not (self.mass and 4 < self.mass_range[0] < self.mass_range[1] < 8):
-            raise InputError("mass_range needs `mass`, and runs from a lower to a higher value in GeV.")
+            raise InputError("mass_range is in GeV, such as [5.15, 5.8], whatever the unit of `mass`, which it needs.")
         return self
 
 

@@ -71,6 +71,7 @@ class GammaResult(AnglesResult):
             *self.remarks,
             fit_note(self.goodness, "the samples' sums" if is_sums else "the B sample", suspect),
             *self._angle_notes(),
+            *self._candidate_notes(),
         ]
         if isinstance(self.inputs, CharmSums):
             notes += describe_sums(self.inputs)

@@ -14,7 +14,8 @@ import tomli_w
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.recognition import Guess, recognise, writer_of
 from hepgamma.io.config import FILL_IN
-from hepgamma.io.files import find_files, is_url, open_ntuple, tree_names
+from hepgamma.io.files import open_ntuple, tree_names
+from hepgamma.io.paths import is_url, require_files
 
 MAX_FILES, _SHOWN_BRANCHES = 200, 300
 _ONCE = ("flavor", "double_tag", "data", FILL_IN)
@@ -36,7 +37,7 @@ def inspect_files(
     files: FilePath | Sequence[FilePath], *, all_branches: bool = False, progress: Progress = no_progress
 ) -> Inspection:
     """List the trees and branches of files, and guess their configuration from their first rows."""
-    found = find_files([os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)])
+    found = require_files(files)
     lines, branches, samples = [], dict[str, list[str]](), list[tuple[Guess, list[str]]]()
     for file in found[:MAX_FILES]:
         for tree in tree_names(file):

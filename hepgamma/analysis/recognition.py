@@ -14,6 +14,7 @@ from hepgamma._types import Array
 from hepgamma.dalitz.config import SPELLINGS
 from hepgamma.errors import InputError
 from hepgamma.io.config import FILL_IN, RowSelection
+from hepgamma.io.files import UnreadableError
 from hepgamma.io.ntuple import Ntuple
 from hepgamma.io.rows import RowCounts
 
@@ -92,6 +93,8 @@ class _FirstRows:
         """NaN where the branch has no number."""
         try:
             return next(self._ntuple.chunks({"value": branch}, RowSelection(), RowCounts(), ["value"], _ROWS))["value"]
+        except UnreadableError:
+            raise
         except (InputError, StopIteration):
             return np.full(min(self._ntuple.entries, _ROWS), np.nan)
 
@@ -176,9 +179,20 @@ def _momenta(rows: _FirstRows) -> Guess | None:
         return None
     ks, *pair = min(close, key=gaps.__getitem__)
     plus, minus, remarks = _by_name(*pair)
-    if any(f"{pion}_{suffix}" in rows.branches for pion in pair for suffix in SPELLINGS["charge"]):
-        remarks = ()
-    return Guess(FILL_IN, {"particles": {"ks": ks, "pi_plus": plus, "pi_minus": minus}}, remarks)
+    particles = {"ks": ks, "pi_plus": plus, "pi_minus": minus}
+    charges = {
+        pion: name
+        for pion in pions
+        for suffix in SPELLINGS["charge"][::-1]
+        if (name := f"{pion}_{suffix}") in rows.branches
+    }
+    if charges.keys() & pair:
+        return Guess(FILL_IN, {"particles": particles})
+    # A refit may leave the charge with the same track's first momentum.
+    for pion, name in charges.items():
+        if _median(np.linalg.norm(momenta[pion] - momenta[plus], axis=0) / momenta[plus][0]) < _TOLERANCE:
+            return Guess(FILL_IN, {"particles": particles | {"pi_plus_charge": name}})
+    return Guess(FILL_IN, {"particles": particles}, remarks)
 
 
 def _by_name(first: str, second: str) -> tuple[str, str, tuple[str, ...]]:
@@ -189,7 +203,10 @@ def _by_name(first: str, second: str) -> tuple[str, str, tuple[str, ...]]:
         "charge, add swap_pions_for_sign = -1."
     )
     if votes[0] == votes[1]:
-        remark = "CHECK: neither a branch nor a name tells which pion is the π+. Exchange the two if need be."
+        remark = (
+            "CHECK: neither a branch nor a name tells which pion is the π+. Exchange the two if need be or, if the "
+            "tuple includes charge conjugates, add swap_pions_for_sign = -1."
+        )
     return (second, first, (remark,)) if votes[0] < votes[1] else (first, second, (remark,))
 
 
@@ -220,10 +237,15 @@ def _with_role(found: Guess, rows: _FirstRows, names: str) -> Guess:
         (role for role, pattern in _ROLES.items() for name in names.lower().split(" ", 1) if re.search(pattern, name)),
         None,
     )
-    if b_sign and role != "b_dpi":
+    has_b_mass = any(5 < _median(rows[name]) < 6 for name in rows.matching(_TIME_NAMES["mbc"]))
+    if (b_sign or has_b_mass) and role != "b_dpi":
         role = "b"
+    is_assumed = role is None and d_sign
     role = role or ("flavor" if d_sign else FILL_IN)
     keys, remarks = dict(found.keys), [] if role.startswith("cp") else list(found.remarks)  # CP tags are symmetric
+    remarks += [f"CHECK: taken for flavour tags because of {d_sign}. Rename the table if they are not."] * bool(
+        is_assumed
+    )
     if role in ("b", "b_dpi"):
         keys["sign"] = b_sign or charge or FILL_IN
         remarks += _b_mass(rows, keys)
@@ -252,4 +274,6 @@ def _b_mass(rows: _FirstRows, keys: dict[str, Any]) -> list[str]:
                 keys["mass"] = name
                 return ["`mass` subtracts the background with sWeights. Remove it if you have weights of your own."]
             return [f"{name} has no sidebands, so the sample is taken as free of background."]
+    if names := rows.matching(_TIME_NAMES["delta_e"]):
+        return [f'CHECK: to subtract background with sWeights, add mass = "5.279 + {names[0]}".']
     return ["No B mass was found, so the sample is taken as free of background."]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
+from hepgamma.io.rows import FURTHER_CANDIDATE
 from hepgamma.io.writing import atomic_path, prepare_folder, together, write_text
 from hepgamma.stats.estimate import Estimate, aligned, format_table, html_notes, html_table, table_rows
 
@@ -108,6 +109,18 @@ class Result(ABC):
 
     def _write_more(self, folder: Path, overwrite: bool) -> None:  # noqa: B027
         """Write any further `outputs`."""
+
+    def _candidate_notes(self) -> list[str]:
+        shares = {
+            name: rows["adjusted"].get(FURTHER_CANDIDATE, 0) / max(rows["used"], 1)
+            for name, rows in self.rows().items()
+        }
+        return [
+            f"CHECK: {share:.0%} of the rows of [{name}] are further candidates of an event. The fit takes them as "
+            "independent. If they are copies of one decay, its error is too small: keep one with a cut."
+            for name, share in shares.items()
+            if share > 0.02
+        ]
 
     def _all_tables(self) -> dict[str, list[list[str]]]:
         samples = {"Samples": _sample_rows(self.rows())} if self.rows() else {}

@@ -12,11 +12,12 @@ import numpy as np
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.simulation import check_counts
 from hepgamma.errors import InputError
+from hepgamma.io.paths import files_of
 from hepgamma.io.writing import prepare_files, write_tree
 from hepgamma.simulate.detector import ANCESTRY, DECAY_FIELDS, tag_side
 from hepgamma.simulate.pythia import pythia_decays
 from hepgamma.simulate.toy import toy_decays
-from hepgamma.tagging.reading import CHUNK_EVENTS, files_of, ntuples_of
+from hepgamma.tagging.reading import CHUNK_EVENTS, ntuples_of
 
 _GENERATORS = {"pythia": pythia_decays, "toy": toy_decays}
 

@@ -10,7 +10,7 @@ import numpy as np
 from hepgamma._types import Array, FilePath, Progress, no_progress
 from hepgamma.analysis.tagger_result import TaggerResult
 from hepgamma.errors import InputError
-from hepgamma.io.files import joint_label
+from hepgamma.io.paths import joint_label
 from hepgamma.io.writing import prepare_files, prepare_folder
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.performance import measure_performance

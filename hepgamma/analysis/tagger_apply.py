@@ -16,14 +16,15 @@ import numpy as np
 from hepgamma._types import Array, FilePath, Progress, no_progress
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
-from hepgamma.io.files import FRIEND_OF, fingerprints, is_url, open_ntuple
+from hepgamma.io.files import FRIEND_OF, open_ntuple
 from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.paths import fingerprints, is_url, require_files
 from hepgamma.io.rows import RowCounts
 from hepgamma.io.workspace import Workspace
 from hepgamma.io.writing import prepare_files, write_tree
 from hepgamma.stats.replicas import IN_PROCESS, Task, run_replicas
 from hepgamma.stats.workers import Workers
-from hepgamma.tagging.reading import Counts, files_of, ntuples_of
+from hepgamma.tagging.reading import Counts, ntuples_of
 from hepgamma.tagging.tagger import Tagger
 
 FRIEND_SUFFIX = ".qr.root"
@@ -49,13 +50,13 @@ def apply_tagger(
     `out` is a file if it ends in .root, and otherwise a folder that gets NAME.qr.root for each NAME.root.
     A run over several files that did not finish resumes when it is repeated.
     """
-    files = files_of(data)
+    files = require_files(data)
     friends = _friend_paths(files, Path(out))
     if not branch.isidentifier():
         raise InputError(f"{branch!r} is no name for a branch. Use letters, digits and underscores.")
     unfinished = Path(out, _UNFINISHED)
     inputs = [*files, *([] if isinstance(model, Tagger) else [model])]
-    prepare_files(friends, inputs, overwrite or (len(files) > 1 and unfinished.exists()))
+    prepare_files(friends, inputs, overwrite or any(unfinished.glob("*.npz")))
     tagger = Tagger.of(model)
     entries = sum(ntuple.entries for ntuple in ntuples_of(files, tree))
     if workers is None and (len(files) == 1 or entries < _EVENTS_FOR_WORKERS):
@@ -67,8 +68,6 @@ def apply_tagger(
         workspace = Workspace(
             unfinished, options | {"files": files, "contents": fingerprints({"files": files})}, overwrite
         )
-        if not (workspace.is_resumed or overwrite):
-            prepare_files(friends, inputs)
     elif workers == IN_PROCESS:
         job = replace(job, progress=progress)
 
@@ -84,8 +83,8 @@ def apply_tagger(
     )
     if ran.failures:
         raise InputError(
-            f"{len(ran.failures)} of the {len(files)} files got no friend, and the others did.\n"
-            + "\n".join(list(ran.failures.values())[:5])
+            f"{len(ran.failures)} of the {len(files)} files got no new friend, and the others did. An earlier "
+            "friend of theirs is still there.\n" + "\n".join(list(ran.failures.values())[:5])
         )
     if workspace:
         workspace.remove()

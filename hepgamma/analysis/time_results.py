@@ -55,7 +55,7 @@ class _TimeResult(Result):
     @property
     def notes(self) -> list[str]:
         """The subtraction, the range and the calibration's limits."""
-        notes = [*self.remarks]
+        notes = [*self.remarks, *self._candidate_notes()]
         if self.subtraction:
             signal, background = (
                 "{value:,.0f} ± {error:,.0f}".format(**each) for each in self.subtraction.yields().values()

@@ -82,7 +82,9 @@ class Stage:
         if candidates.delta_e is None:
             return candidates.sample, None
         progress("Fitting ΔE", 0)
-        subtraction = (model or self.model).subtract(candidates.delta_e, candidates.sample.weights, candidates.sideband)
+        subtraction = (model or self.model).subtract(
+            candidates.delta_e, candidates.sample.weights, candidates.sideband, candidates.is_replica
+        )
         progress("Fitting ΔE", 1)
         return replace(candidates.sample, weights=subtraction.weights), subtraction
 

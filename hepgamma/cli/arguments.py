@@ -152,7 +152,11 @@ def _add_measurements(commands: _Group) -> None:
         help="default: weighted if there are double tags, and otherwise h-network",
     )
     gamma.add_argument("--preset", choices=["default", "paper"], help="the h-network or three-flow networks")
-    gamma.add_argument("--errors", choices=["bootstrap", "bayesian"], help="whence their errors (default: bootstrap)")
+    gamma.add_argument(
+        "--errors",
+        choices=["bootstrap", "bayesian"],
+        help="their errors (default: bayesian from 1e6 unweighted events)",
+    )
     gamma.add_argument("--replicas", type=int, metavar="N", help="their bootstrap replicas (default: 10)")
     gamma.add_argument("--inputs", metavar="FILE", help="reuse the charm-inputs.npz of an earlier run")
     gamma.add_argument("--compare", action="store_true", help="also run every other method that the inputs allow")

@@ -25,6 +25,8 @@ class Particles(Table):
     ks: str
     pi_plus: str
     pi_minus: str
+    pi_plus_charge: str | None = None
+    """The charge or PDG code of the pion called pi_plus, if no branch with its prefix has it."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

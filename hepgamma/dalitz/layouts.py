@@ -30,7 +30,7 @@ class MomentumLayout:
     def __init__(self, particles: Particles, ntuple: Ntuple, phase_space: PhaseSpace) -> None:
         self._label, self._space = ntuple.label, phase_space
         self.branches: dict[str, str] = {}
-        for particle, prefix in particles.model_dump().items():
+        for particle, prefix in particles.model_dump(exclude={"pi_plus_charge"}).items():
             for quantity, suffixes in SPELLINGS.items():
                 names = [f"{prefix}_{suffix}" for suffix in suffixes]
                 found = next((name for name in names if name in ntuple.branches), None)
@@ -41,6 +41,7 @@ class MomentumLayout:
                     )
                 if found and (quantity != "charge" or particle in PIONS):
                     self.branches[f"{particle}_{quantity}"] = found
+        self.branches |= particles.model_dump(include={"pi_plus_charge"}, exclude_none=True)
 
     def invariants(self, chunk: dict[str, Array]) -> tuple[Array, Array]:
         """m² of the KS with the pion named pi_plus, and with the one named pi_minus."""

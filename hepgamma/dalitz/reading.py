@@ -13,7 +13,7 @@ from hepgamma.dalitz.layouts import ColumnLayout, MomentumLayout, pion_order, sq
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.dalitz.sample import DalitzSample, DoubleTags, swap_where
 from hepgamma.errors import InputError
-from hepgamma.io.files import read_columns
+from hepgamma.io.columns import read_columns
 from hepgamma.io.ntuple import Ntuple, check_signs
 from hepgamma.io.rows import RowCounts
 

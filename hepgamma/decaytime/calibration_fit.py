@@ -24,6 +24,10 @@ from hepgamma.stats.estimate import Estimate
 
 MIN_EVENTS_PER_BIN = 100
 """In effective events. With fewer, a mistag rate is too far from Gaussian for its error to cover."""
+_POWERLESS = (
+    "DO NOT QUOTE: the tagging power is compatible with zero, so qr tells nothing about the flavour. Check its "
+    "column, and that any friends belong to these files."
+)
 _EVENTS_FOR_LIFETIME = 10_000
 # What a sample cannot fix is held at its start: first the tail's shape, then its fraction.
 # On the last rung the top bin's core follows the other bins'.
@@ -92,7 +96,8 @@ def calibrate(
         ("tagging_power", *free), np.array([power, *(values[name] for name in free)]), {SOURCE: covariance}
     )
     efficiencies = np.bincount(r_bin(r, r_edges), weights * (r > 0), len(tagging.w)) / weights.sum()
-    calibration = Calibration(model, estimate, efficiencies, _notes(model, free, bins, efficiencies))
+    notes = _notes(model, free, bins, efficiencies) + (_POWERLESS,) * bool(power < 2 * estimate.error("tagging_power"))
+    calibration = Calibration(model, estimate, efficiencies, notes)
     thinned = sample.take(slice(None, None, len(sample) // _EVENTS_FOR_LIFETIME + 1))
     check_lifetime(fit_lifetime(thinned, calibration, propagate=False), calibration, sample.source)
     return calibration

@@ -128,8 +128,13 @@ class DeltaEModel:
     def _models(self) -> list[Any]:
         return [self.pdf] if self.sideband is None else [self.pdf, self.sideband]
 
-    def subtract(self, values: Array, weights: Array | None = None, sideband: Array | None = None) -> Subtraction:
-        """Fit these values of ΔE, all inside the `limits`, and compute their sWeights."""
+    def subtract(
+        self, values: Array, weights: Array | None = None, sideband: Array | None = None, is_replica: bool = False
+    ) -> Subtraction:
+        """Fit these values of ΔE, all inside the `limits`, and compute their sWeights.
+
+        A bootstrap replica scatters twice about the model, so its fit is not tested.
+        """
         if not (self.pdf.is_extended and self.pdf.n_obs == 1):
             raise InputError("The ΔE model must be a sum of extended one-dimensional PDFs.")
         if self.sideband is not None and sideband is None:
@@ -146,9 +151,9 @@ class DeltaEModel:
             starts = {**starts, self.sideband.get_yield(): counts[1].sum()}
         self._fit.run(counts, starts, optional)
 
-        _check_description(
-            counts[0], self._fit.counts(values, None if weights is None else weights**2), self._curves(self.pdf)
-        )
+        if not is_replica:
+            squares = self._fit.counts(values, None if weights is None else weights**2)
+            _check_description(counts[0], squares, self._curves(self.pdf))
         plot = splot(self.pdf, values, self.signal, weights)
         signal, error = plot.weights[0].sum(), np.linalg.norm(plot.weights[0])
         if not signal > _MIN_SIGNIFICANCE * error:

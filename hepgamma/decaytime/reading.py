@@ -12,8 +12,8 @@ from hepgamma.decaytime.resolution import ALL_DT
 from hepgamma.decaytime.sample import TimeSample, usable_rows
 from hepgamma.decaytime.selection import DELTA_E_RANGES, MIN_MBC, SIDEBAND, WINDOWS, apply_windows
 from hepgamma.errors import InputError
+from hepgamma.io.columns import read_columns
 from hepgamma.io.config import SampleTable
-from hepgamma.io.files import read_columns
 from hepgamma.io.ntuple import check_signs
 from hepgamma.io.rows import RowCounts
 from hepgamma.stats.weights import bootstrap_counts
@@ -36,6 +36,7 @@ class Candidates:
     sideband: Array | None
     events: Array | None = None
     """If an event has several candidates, the number of each one's event."""
+    is_replica: bool = False
 
     def resampled(self, rng: np.random.Generator) -> Candidates:
         """A bootstrap replica, in which an event's candidates stay together."""
@@ -48,6 +49,7 @@ class Candidates:
             delta_e=None if self.delta_e is None else self.delta_e[rows],
             sideband=None if sideband is None else np.repeat(sideband, bootstrap_counts(len(sideband), None, rng)),
             events=None,
+            is_replica=True,
         )
 
 

@@ -108,6 +108,8 @@ def usable_rows(
         _check_units(columns, dt_range, source)
     columns = rows.keep(columns, columns["dt_error"] <= MAX_DT_ERROR, f"dt_error is over {MAX_DT_ERROR:g} ps")
     columns = rows.keep(columns, np.abs(columns["dt"]) < MAX_DT, f"|dt| is over {MAX_DT:g} ps")
+    for value in _spikes(columns["dt"]):
+        columns = rows.keep(columns, columns["dt"] != value, f"dt is exactly {value:g}, like a sentinel")
     columns = rows.keep(columns, (columns["dt"] >= dt_range[0]) & (columns["dt"] <= dt_range[1]), "outside dt_range")
     if "q_sig" in columns:
         signs = signs_of(columns["q_sig"])
@@ -118,6 +120,13 @@ def usable_rows(
     tagged = is_tagged(columns["qr"])
     rows.note(~tagged, "untagged")
     return columns | {"qr": np.where(tagged, columns["qr"], 0)}
+
+
+def _spikes(values: Array) -> list[float]:
+    """Values that are far more frequent than rounding or a bootstrap would make them."""
+    distinct, counts = np.unique(values, return_counts=True)
+    ordinary = np.sort(counts)[-_MAX_SENTINELS - 1 :][:1].sum()
+    return distinct[counts > 5 * ordinary + 10].tolist()
 
 
 def _check_qr(qr: Array, source: str) -> None:

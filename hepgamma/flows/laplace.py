@@ -1,6 +1,6 @@
 """A Gaussian posterior over a trained network's weights: the linearised Laplace approximation.
 
-Its precision is the Fisher information plus a prior as wide as each layer's trained weights. A draw
+Its precision is the Fisher information plus that of a Gaussian prior for each layer. A draw
 is a step in the weights, which the network must follow to first order only (Immer et al.,
 arXiv:2008.08400): many directions are flat only to that order.
 """
@@ -24,10 +24,9 @@ _BLOCK = 2048
 
 
 class Layer(NamedTuple):
-    """A dense layer's trained weights and, at each node, its inputs and ∂ ln p / ∂(its outputs)."""
+    """The width of a dense layer's prior and, at each node, its inputs and ∂ ln p / ∂(its outputs)."""
 
-    kernel: Array
-    bias: Array
+    prior: float
     inputs: Array
     slopes: Array
 
@@ -99,7 +98,7 @@ class _Basis(NamedTuple):
     def of(cls, layer: Layer, weights: Array) -> _Basis:
         inputs = np.column_stack([layer.inputs, np.ones(len(weights))])
         input_axes, slope_axes = (np.linalg.eigh((part.T * weights) @ part)[1] for part in (inputs, layer.slopes))
-        input_axes *= np.sqrt(np.mean(np.square(layer.kernel)))
+        input_axes *= layer.prior
         inputs, slopes = input_axes.T @ inputs.T, slope_axes.T @ layer.slopes.T
         return cls(input_axes, slope_axes, inputs, slopes, (inputs**2 * weights) @ (slopes**2).T)
 

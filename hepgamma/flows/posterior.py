@@ -43,12 +43,12 @@ class FlowDraw:
 
 def flow_posterior(flow: SplineFlow, events: float, count: int, seed: int | np.random.Generator = 0) -> list[FlowDraw]:
     """`count` draws from the posterior of a flow that was trained on this many unweighted events."""
-    *_, kernels, biases = weights = flow.to_state()["weights"]
+    weights = flow.to_state()["weights"]
     if flow.architecture.base != "uniform":
         raise InputError("The posterior needs a flow with the uniform base, as the default preset has.")
     rng, points = np.random.default_rng(seed), _GRID.centres[z_order(_GRID.centres)]
     rows, shares = quadrature(flow.prob(points), rng)
     found = flow.architecture.last_layers(weights, points[rows])
-    layers = [Layer(kernel, bias, *parts) for kernel, bias, parts in zip(kernels, biases, found, strict=True)]
+    layers = [Layer(kernel.std(), *parts) for kernel, parts in zip(weights[-2], found, strict=True)]
     steps = posterior_steps(layers, events * shares[None], count, rng)
     return [FlowDraw(flow, [np.stack(step[0::2]), np.stack(step[1::2])[:, None]]) for step in steps]

@@ -181,7 +181,7 @@ def _check_orientation(parts: dict[str, tuple[DalitzSample, int, int]], model: C
     else:
         remedy = (
             "They look mirrored, as when a tuple includes charge conjugates and the branch named π+ holds a π−. "
-            f"Keep the pions' ID or charge branches, or set swap_pions_for_sign = {sign}."
+            f"Name the charge of that pion as pi_plus_charge, or set swap_pions_for_sign = {sign}."
         )
     raise InputError(f"The {' and '.join(wrong)} events in {source} do not fill the Dalitz plot as they must. {remedy}")
 

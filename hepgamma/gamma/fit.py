@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ class GammaFit:
         sources = {name: response @ part @ response.T for name, part in xy.sources.items()}
         return _widened(cls(cartesian, _if_significant(Estimate(POLAR, best, sources, frozenset(POLAR[1:]))), goodness))
 
-    @property
+    @cached_property
     def profile(self) -> Profile:
         """For intervals, 1 − CL curves and contours."""
         return Profile(self.cartesian)

@@ -15,6 +15,9 @@ from hepgamma.flows.compiled import evaluate
 from hepgamma.flows.laplace import Layer, posterior_steps, quadrature
 from hepgamma.gamma.h_network import FOLDED_GRID, MAX_ASYMMETRY, HNetwork, cosine_of
 
+# The prior's width over the trained weights'. A SIREN's weights are mostly their random start, and with their whole
+# width the 68% band held the true cosine at 77% of the decays in simulation.
+_PRIOR = 0.5
 Density = Callable[[Array], Array]
 
 
@@ -52,8 +55,8 @@ def h_steps(
         features = tf.constant(trained.network.features(points, trained.phase_space))
         inputs, outputs = zip(*trained.network.siren.trace(weights, features), strict=True)
         log_rate = cosine_of(outputs[-1]) * slope.astype(np.float32)
-    parts = zip(trained.weights[0::2], trained.weights[1::2], inputs, tape.gradient(log_rate, outputs), strict=True)
-    layers = [Layer(*(np.asarray(part, float) for part in layer)) for layer in parts]
+    parts = zip(trained.weights[0::2], inputs, tape.gradient(log_rate, outputs), strict=True)
+    layers = [Layer(_PRIOR * kernel.std(), *(np.asarray(part, float) for part in rest)) for kernel, *rest in parts]
     counts = np.array(
         [size * np.concatenate(shares) * (cp == sign) for size, sign in zip(events, (+1, -1), strict=True)]
     )

@@ -14,7 +14,7 @@ from scipy.special import chdtrc, ndtr
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
 from hepgamma.gamma.config import MAX_TOYS, MIN_TOYS
-from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, to_cartesian
+from hepgamma.gamma.rates import CARTESIAN, POLAR, canonical, cartesian_rows, polar_jacobians
 from hepgamma.stats.estimate import Estimate
 
 ONE_SIGMA, TWO_SIGMA = 2 * float(ndtr(1)) - 1, 2 * float(ndtr(2)) - 1
@@ -75,7 +75,7 @@ class Profile:
         # The same random numbers at every point keep the curve smooth.
         noise, p_values = np.random.default_rng(seed).normal(size=(toys, 4)) @ self._root.T, []
         for point, observed in zip(points, excess, strict=True):
-            data = _cartesian(point[None]) + noise
+            data = cartesian_rows(point[None]) + noise
             found = self._held(data, index, point[index, None])[0] - self._free(data)[0]
             p_values.append(np.mean(np.maximum(found, 0) >= observed - 1e-9))
         return Scan(name, values, np.array(p_values), "toys")
@@ -104,7 +104,7 @@ class Profile:
         return self.best[index] + np.linspace(-reach, reach, points)
 
     def _chi2(self, data: Array, points: Array) -> Array:
-        return np.sum(((data - _cartesian(points)) @ self._whiten.T) ** 2, axis=1)
+        return np.sum(((data - cartesian_rows(points)) @ self._whiten.T) ** 2, axis=1)
 
     def _free(self, data: Array) -> tuple[Array, Array]:
         """The global minimum for each row of data."""
@@ -127,7 +127,7 @@ class Profile:
         # With one angle held, (x±, y±) is linear in r_B times the cosine and the sine of the other.
         unit = points[: len(values)] + np.eye(3)[0]
         design = np.stack(
-            [_cartesian(unit + turn * np.eye(3)[3 - index]) @ self._whiten.T for turn in (0, np.pi / 2)], axis=2
+            [cartesian_rows(unit + turn * np.eye(3)[3 - index]) @ self._whiten.T for turn in (0, np.pi / 2)], axis=2
         )
         whitened = data @ self._whiten.T
         cosine, sine = (np.linalg.pinv(design) @ whitened[..., None])[..., 0].T
@@ -138,12 +138,12 @@ class Profile:
         """Damped Gauss–Newton steps in the free parameters, for all rows at once."""
         chi2, damping = self._chi2(data, points), np.full(len(data), 1e-3)
         for _ in range(12):
-            design = self._whiten @ _jacobian(points)[..., free]
+            design = self._whiten @ polar_jacobians(points)[..., free]
             normal = design.mT @ design
             normal += (damping[:, None, None] * normal + 1e-12) * np.eye(len(free))
             trial = points.copy()
             trial[:, free] += np.linalg.solve(
-                normal, design.mT @ ((data - _cartesian(points)) @ self._whiten.T)[..., None]
+                normal, design.mT @ ((data - cartesian_rows(points)) @ self._whiten.T)[..., None]
             )[..., 0]
             better = self._chi2(data, trial) < chi2
             points, damping = (
@@ -152,16 +152,3 @@ class Profile:
             )
             chi2 = self._chi2(data, points)
         return points
-
-
-def _cartesian(points: Array) -> Array:
-    """Rows of (r_B, δ_B, γ) as rows of (x+, y+, x−, y−)."""
-    r_b, delta_b, gamma = points.T
-    return np.column_stack([part for charge in CHARGES for part in to_cartesian(r_b, delta_b, gamma, charge)])
-
-
-def _jacobian(points: Array) -> Array:
-    """The (rows, 4, 3) derivatives of (x±, y±) by (r_B, δ_B, γ)."""
-    directions = _cartesian(points * [0, 1, 1] + [1, 0, 0])
-    turned = points[:, :1] * directions[:, [1, 0, 3, 2]] * [-1, 1, -1, 1]
-    return np.stack([directions, turned, turned * [1, 1, -1, -1]], axis=2)

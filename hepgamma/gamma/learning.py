@@ -29,6 +29,8 @@ from hepgamma.stats.workers import Workers
 
 _RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
 _MIN_TOYS = 3
+# In smaller samples, simulation shows the posterior to be too narrow.
+_EVENTS_FOR_POSTERIOR = 1_000_000
 # With fewer events, a new process spends longer on loading and compiling than on training.
 _EVENTS_FOR_WORKERS = 500_000
 
@@ -51,9 +53,10 @@ def learn_charm_inputs(
     """Learn K from flavour tags, and cos Δδ from CP tags.
 
     With `errors="bootstrap"` the networks are trained again on `replicas` (10) replicas of the samples, for the charm
-    statistics. With `"bayesian"`, draws from the posterior over their weights stand in for those. Further trainings on
-    toys of the same sizes give the networks' bias. `replicas=0` skips all this, and gives inputs that can be
-    plotted and sampled but that `fit_gamma` refuses. `capacity` sizes the networks for that multiple of the samples.
+    statistics. With `"bayesian"`, draws from the posterior over their weights stand in for those; this is the default
+    for unweighted samples of a million events or more. Further trainings on toys of the same sizes give the networks'
+    bias. `replicas=0` skips all this, and gives inputs that can be plotted and sampled but that `fit_gamma` refuses.
+    `capacity` sizes the networks for that multiple of the samples.
 
     `amplitude`, by default the Belle 2018 model, gives the sign of S. It is also the truth of the
     toys, after it is adapted to the flavour tags if the CP tags then fit it better.
@@ -102,12 +105,15 @@ def learn_charm_inputs(
 def _chosen_errors(settings: Learning, samples: Sequence[DalitzSample]) -> CharmErrors:
     """The posterior counts each event once, and knows nothing of an efficiency's own error."""
     is_plain = all(np.ptp(sample.event_weights) == 0 and sample.event is None for sample in samples)
-    if settings.errors == "bayesian" and not (is_plain and settings.preset == "default" and settings.replicas is None):
+    is_possible = is_plain and settings.preset == "default" and settings.replicas is None
+    if settings.errors == "bayesian" and not is_possible:
         raise InputError(
             "Bayesian errors need the default preset, no `replicas`, and charm samples without weights, an efficiency "
             'or several candidates in an event. Take errors = "bootstrap".'
         )
-    return settings.errors or "bootstrap"
+    return settings.errors or (
+        "bayesian" if is_possible and min(map(len, samples)) >= _EVENTS_FOR_POSTERIOR else "bootstrap"
+    )
 
 
 @dataclass(frozen=True, eq=False)

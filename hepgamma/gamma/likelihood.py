@@ -8,7 +8,7 @@ import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import Terms
-from hepgamma.gamma.rates import CHARGES, b_basis, combine, to_cartesian
+from hepgamma.gamma.rates import CHARGES, b_basis, combine, polar_jacobians, to_cartesian
 from hepgamma.stats.covariance import sandwich
 from hepgamma.stats.newton import Expansion, lowest_minimum
 from hepgamma.stats.weights import in_likelihood_units
@@ -143,16 +143,12 @@ def polar_point(radius: float, phase_plus: float, phase_minus: float) -> Array:
 
 def polar_map(point: Array) -> tuple[Array, Array, Array]:
     """(x+, y+, x−, y−) at (r_B, δ_B, γ), with its first and second derivatives."""
-    radius, values, jacobian, curvature = point[0], [], [], []
-    for charge in CHARGES:
-        cos, sin = to_cartesian(1, point[1], point[2], charge)
-        radial, angular = np.array([1, 0, 0]), np.array([0, 1, charge])
-        mixed = np.outer(radial, angular) + np.outer(angular, radial)
-        for along, across in ((cos, -sin), (sin, cos)):
-            values.append(radius * along)
-            jacobian.append(along * radial + radius * across * angular)
-            curvature.append(across * mixed - radius * along * np.outer(angular, angular))
-    return np.array(values), np.array(jacobian), np.array(curvature)
+    # The map is linear in r_B, and each angle turns the two points.
+    jacobian, unit = polar_jacobians(np.array([point, [1, *point[1:]]]))
+    turns = np.repeat([[0, 1, charge] for charge in CHARGES], 2, axis=0)
+    values, curvature = point[0] * unit[:, 0], np.zeros((4, 3, 3))
+    curvature[:, 0, 1:] = curvature[:, 1:, 0] = unit[:, 1:]
+    return values, jacobian, curvature - np.einsum("k,ki,kj->kij", values, turns, turns)
 
 
 def _log_slopes(basis: Array, point: Array) -> tuple[Array, Array]:

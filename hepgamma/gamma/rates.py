@@ -66,3 +66,16 @@ def nearest_equivalent(polar: Array, reference: Array) -> Array:
     plus, minus = ((offset[1] + charge * offset[2] + math.pi) % math.tau - math.pi for charge in CHARGES)
     radius = -polar[0] if flipped else polar[0]
     return np.array([radius, reference[1] + (plus + minus) / 2, reference[2] + (plus - minus) / 2])
+
+
+def cartesian_rows(points: Array) -> Array:
+    """Rows of (r_B, δ_B, γ) as rows of (x+, y+, x−, y−)."""
+    r_b, delta_b, gamma = points.T
+    return np.column_stack([part for charge in CHARGES for part in to_cartesian(r_b, delta_b, gamma, charge)])
+
+
+def polar_jacobians(points: Array) -> Array:
+    """The (rows, 4, 3) derivatives of (x±, y±) by (r_B, δ_B, γ)."""
+    directions = cartesian_rows(points * [0, 1, 1] + [1, 0, 0])
+    turned = points[:, :1] * directions[:, [1, 0, 3, 2]] * [-1, 1, -1, 1]
+    return np.stack([directions, turned, turned * [1, 1, -1, -1]], axis=2)

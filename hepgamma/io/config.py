@@ -137,13 +137,13 @@ class InMemory(str):
 
     @classmethod
     def of(cls, arrays: Any) -> InMemory:
-        """From what `Ntuple.of_arrays` takes."""
+        """From what `arrays_ntuple` takes."""
         if not hasattr(arrays, "__len__") and not hasattr(arrays, "obs"):
             raise InputError("This must be a path in quotes, a glob, or a list of them.")
-        from hepgamma.io.ntuple import Ntuple
+        from hepgamma.io.arrays import arrays_ntuple
 
-        ntuple = Ntuple.of_arrays(arrays)
-        named = cls(f"the arrays {ntuple.checksum()}")
+        ntuple = arrays_ntuple(arrays)
+        named = cls(f"the arrays {ntuple.identity}")
         named.ntuple = ntuple
         return named
 

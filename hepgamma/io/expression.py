@@ -113,9 +113,21 @@ class Expression:
             case ast.BoolOp(op=op, values=children):
                 return reduce(np.logical_and if isinstance(op, ast.And) else np.logical_or, map(condition, children))
             case ast.UnaryOp(op=ast.Not(), operand=child):
-                return ~condition(child)
+                # A flag that is missing is neither true nor false.
+                values = self._walk(child, column)
+                return ~self._truth(child, values) & ~np.isnan(values)
             case ast.UnaryOp(op=op, operand=child) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](number(child))
+            case ast.BinOp(left=left, op=ast.Mod(), right=ast.Constant(value=int() as divisor)) if 0 < divisor < 2**31:
+                # A float cannot hold the last digits of a 64-bit event number.
+                values = np.asarray(self._walk(left, column))
+                return (
+                    np.fmod(values, divisor)
+                    if values.dtype in (np.int64, np.uint64)
+                    else np.fmod(values, divisor, dtype=float)
+                )
+            case ast.Constant(value=str()):
+                raise InputError(f"In {self.text!r}, text cannot be compared. Give each kind a number in the file.")
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](number(left), number(right))
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _OPERATORS for op in ops):

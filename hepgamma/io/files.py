@@ -1,58 +1,32 @@
-"""ROOT, Parquet and CSV files: finding them, opening their trees, and pairing them with their friends."""
+"""ROOT, Parquet and CSV files: opening their trees and histograms."""
 
 from __future__ import annotations
 
-import glob
-import itertools
 import os
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import awkward as ak
-import numpy as np
 import uproot
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
-from hepgamma.io.config import InMemory, SampleTable
-from hepgamma.io.memory import require_memory
-from hepgamma.io.ntuple import CHUNK_ROWS, Ntuple
+from hepgamma.io.config import InMemory
+from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.paths import fingerprint, is_url
 from hepgamma.io.tables import CSV, PARQUET, csv_ntuple, parquet_ntuple
 
 FRIEND_OF = "friend_of"
 """The text in a friend's file that holds the UUID of the file that it was made for."""
-_COPIES = 2.5  # of a sample's columns, at the peak of an analysis
-_END_BYTES = 2**22
 _METADATA_TREES = ("persistent", "LumiTuple", "lumiTree")  # basf2's, DecayTreeTuple's and FunTuple's
 _TREE_CLASSES = ["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"]
 
 
-def is_url(file: str) -> bool:
-    """Whether a file is left to uproot to find."""
-    return "://" in file
-
-
-def find_files(patterns: Sequence[str]) -> list[str]:
-    """The files that paths, globs or URLs name, each once. One that names none is an error."""
-    found: dict[str, str] = {}
-    for pattern in patterns:
-        if is_url(pattern) or isinstance(pattern, InMemory):
-            found.setdefault(pattern, pattern)
-            continue
-        matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-        if not matches:
-            raise InputError(f"No file matches {pattern}. Check the path.")
-        for match in matches:
-            if os.path.isdir(match):
-                raise InputError(f"{match} is a folder. Name its files, as in {os.path.join(match, '*.root')}.")
-            found.setdefault(os.path.realpath(match), match)
-    if not found:
-        raise InputError("The list of files is empty. Name at least one.")
-    return list(found.values())
+class UnreadableError(InputError):
+    """The fault is the file's, whichever branch is asked for."""
 
 
 @contextmanager
@@ -66,7 +40,10 @@ def _reading(file: str) -> Iterator[None]:
         if isinstance(error, PermissionError) or is_url(file):
             raise InputError(f"Cannot read {file} ({reason}). Check the address and your right to read it.") from error
         kind = "a Parquet file" if file.lower().endswith(PARQUET) else "CSV" if _is_table(file) else "a ROOT file"
-        raise InputError(f"Cannot read {file}: it is truncated, damaged or not {kind} ({reason}).") from error
+        others = "" if _is_table(file) or ".root" in file else " Convert other formats to .root, .parquet or .csv."
+        raise UnreadableError(
+            f"Cannot read {file}: it is truncated, damaged or not {kind} ({reason}).{others}"
+        ) from error
 
 
 def tree_names(file: str) -> list[str | None]:
@@ -117,8 +94,8 @@ def _is_table(file: str) -> bool:
 
 def _table(file: str, stream: Any) -> Ntuple:
     if file.lower().endswith(PARQUET):
-        return parquet_ntuple(stream, file, _fingerprint(file))
-    return csv_ntuple(file, os.path.getsize(file), _fingerprint(file))
+        return parquet_ntuple(stream, file, fingerprint(file))
+    return csv_ntuple(file, os.path.getsize(file), fingerprint(file))
 
 
 def _event_trees(directory: Any) -> list[str]:
@@ -126,9 +103,18 @@ def _event_trees(directory: Any) -> list[str]:
     return [name for name in trees if name.rpartition("/")[2] not in _METADATA_TREES]
 
 
-def _identity(file: str) -> str:
+def friend_of(file: str) -> str | None:
+    """The identity of the file that a friend was made for, if it says."""
+    if _is_table(file) or isinstance(file, InMemory):
+        return None
+    with _open(file) as directory, _reading(file):
+        return str(directory[FRIEND_OF]) if FRIEND_OF in directory else None
+
+
+def identity_of(file: str) -> str:
+    """A ROOT file's UUID, or another's fingerprint."""
     if _is_table(file):
-        return _fingerprint(file)
+        return fingerprint(file)
     with _open(file) as directory:
         return str(directory.file.uuid)
 
@@ -143,71 +129,6 @@ def _read_branch(tree: Any, branch: str, start: int, stop: int) -> ak.Array:
     return tree[branch].array(entry_start=start, entry_stop=stop)
 
 
-def _friends_of(files: Sequence[str], patterns: Sequence[str]) -> Sequence[str | None]:
-    """The friend of each file: the one that was made for it or, where friends do not say, the one in its place."""
-    if not patterns:
-        return [None] * len(files)
-    friends, made_for = find_files(patterns), dict[str, str]()
-    for friend in itertools.filterfalse(_is_table, friends):
-        with _open(friend) as directory, _reading(friend):
-            if FRIEND_OF in directory and made_for.setdefault(str(directory[FRIEND_OF]), friend) != friend:
-                raise InputError(f"{friend} is the second friend of one file. Name only one in `friends`.")
-    if not made_for:
-        if len(friends) != len(files):
-            raise InputError(f"There are {len(files)} files and {len(friends)} friends. Give one friend for each file.")
-        return friends
-    paired = []
-    for file in files:
-        paired.append(made_for.get(_identity(file)))
-        if paired[-1] is None:
-            raise InputError(
-                f"None of the friends ({friends[0]}, …) was made for {file}, or that file has been rewritten since. "
-                "Run `hepgamma tagger apply` on it."
-            )
-    return paired
-
-
-def read_columns(
-    table: SampleTable, chunks_of: Callable[[Ntuple], Iterator[dict[str, Array]]]
-) -> tuple[dict[str, Array], str]:
-    """Join the chunks of each of a table's files. Returns the columns, and a name for their source."""
-    chunks: list[dict[str, Array]] = []
-    labels, held, empty = [], 0.0, 0
-    for ntuple in _ntuples(table):
-        labels.append(ntuple.label)
-        empty += not ntuple.entries
-        kept, job = 0, f"Reading {ntuple.label}"
-        for chunk in chunks_of(ntuple) if ntuple.entries else ():
-            if not kept:
-                # The first chunk tells how much of the file passes the cut.
-                kept = sum(values.nbytes for values in chunk.values())
-                whole = kept * ntuple.entries / min(ntuple.entries, CHUNK_ROWS)
-                require_memory(_COPIES * whole + held, job, "Cut harder, or take a larger machine.")
-                held += (_COPIES - 1) * whole
-            chunks.append(chunk)
-    source = joint_label(labels) + f", {empty} of them empty" * bool(empty and chunks)
-    if not chunks:
-        raise InputError(f"{source} has no rows. Check the files and the tree.")
-    # Only some of the files may have an event number.
-    names = [name for name in chunks[0] if all(name in chunk for chunk in chunks)]
-    return {name: np.concatenate([chunk.pop(name) for chunk in chunks]) for name in names}, source
-
-
-def _ntuples(table: SampleTable) -> Iterator[Ntuple]:
-    files = find_files(table.files)
-    for file, friend in zip(files, _friends_of(files, table.friends), strict=True):
-        with ExitStack() as stack:
-            ntuple = stack.enter_context(open_ntuple(file, table.tree))
-            if friend:
-                ntuple = ntuple.with_friend(stack.enter_context(open_ntuple(friend)))
-            yield ntuple.by_candidate()
-
-
-def joint_label(labels: Sequence[str]) -> str:
-    """A name for several files together."""
-    return labels[0] + f" and {len(labels) - 1} more" * (len(labels) > 1)
-
-
 def read_th2(file: str, name: str | None) -> tuple[Array, Array, Array]:
     """The values and the two axes' edges of a histogram."""
     with _open(file) as directory, _reading(file):
@@ -217,24 +138,3 @@ def read_th2(file: str, name: str | None) -> tuple[Array, Array, Array]:
             raise InputError(f"{file} has {problem}. {suggestion(name or '', names)}")
         values, x_edges, y_edges = directory[name or names[0]].to_numpy()
         return values.astype(float), x_edges, y_edges
-
-
-def fingerprints(table: Any) -> dict[str, str]:
-    """For each local file that a dumped configuration names, a text that changes when the file does."""
-    found: dict[str, str] = {}
-    for key, value in table.items() if isinstance(table, dict) else enumerate(table if isinstance(table, list) else ()):
-        if key in ("files", "friends"):
-            found |= {file: _fingerprint(file) for file in (find_files(value) if value else ()) if os.path.isfile(file)}
-        elif key in ("file", "inputs", "binning", "published") and os.path.isfile(value):
-            found[value] = _fingerprint(value)
-        else:
-            found |= fingerprints(value)
-    return found
-
-
-def _fingerprint(file: str) -> str:
-    """The size, and a checksum of both ends. A ROOT file has its UUID there; a small file is read whole."""
-    with _reading(file), open(file, "rb") as stream:
-        size, checksum = os.path.getsize(file), zlib.crc32(stream.read(_END_BYTES))
-        stream.seek(max(size - _END_BYTES, 0))
-        return f"{size}:{zlib.crc32(stream.read(), checksum):08x}"

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -27,6 +25,7 @@ _CODES = {"(": "bo", ")": "bc", ",": "cm", " ": "sp", ":": "cl", "+": "pl", "-":
 _CODES |= {".": "pt", "=": "eq", "<": "st", ">": "gt", "[": "so", "]": "sc"}
 _MANGLING = {ord(mark): f"__{code}" for mark, code in _CODES.items()}
 ZFIT_WEIGHTS = "__zfit_weight__"
+_SENTINELS = (-99, -999, -9999, -99999)
 _CANDIDATES = "__ncandidates__"
 Reader = Callable[[int, int], ak.Array]
 """Gives a branch's rows from a start to a stop."""
@@ -42,17 +41,8 @@ def check_signs(labels: Array, name: str, source: str) -> None:
         )
 
 
-def without_missing(values: ak.Array) -> ak.Array:
-    """As a ROOT file would hold them: a missing list is empty, and a missing number is NaN."""
-    if values.ndim > 1:
-        values = ak.fill_none(values, [], axis=0)
-    if ak.any(ak.is_none(values, axis=-1), axis=None):
-        return ak.fill_none(ak.values_astype(values, float), np.nan, axis=-1)
-    return ak.drop_none(values)
-
-
 class Ntuple:
-    """One tree of one open file, whose UUID is its `identity`, or arrays in memory."""
+    """One tree of one open file, or arrays in memory. Its `identity` is a UUID or a checksum."""
 
     def __init__(self, label: str, entries: int, readers: Mapping[str, Reader], identity: str = "") -> None:
         self.label, self.entries, self.identity, self._readers = label, entries, identity, readers
@@ -60,33 +50,6 @@ class Ntuple:
         self._by_mangled = {name.translate(_MANGLING): name for name in readers}
         if self.entries > MAX_ROWS:
             raise InputError(f"{self.label} has {self.entries:,} rows, over the limit of {MAX_ROWS:,}. Skim it first.")
-
-    @classmethod
-    def of_arrays(cls, given: Any) -> Ntuple:
-        """The columns of an awkward or structured array, a dict, a pandas frame or a `zfit.Data`.
-
-        Nested fields are named like "track.px", and the weights of a `zfit.Data` serve unless `weight` names others.
-        """
-
-        def leaves(name: str, values: ak.Array) -> Iterator[tuple[str, ak.Array]]:
-            for field in values.fields:
-                yield from leaves(f"{name}.{field}".lstrip("."), values[field])
-            if not values.fields:
-                yield name, without_missing(values)
-
-        def part(values: ak.Array, start: int, stop: int) -> ak.Array:
-            return values[start:stop]
-
-        try:
-            arrays = ak.Array(_as_dict(given))
-            if not arrays.fields:
-                raise ValueError("The columns have no names.")
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                "Give files, or columns with names: a dict of equally long arrays, an awkward or NumPy array of "
-                "records, a pandas frame or a zfit.Data."
-            ) from error
-        return cls("the arrays", len(arrays), {name: partial(part, values) for name, values in leaves("", arrays)})
 
     @property
     def event_column(self) -> dict[str, str]:
@@ -103,26 +66,24 @@ class Ntuple:
         return Ntuple(self.label, self.entries, {name: partial(read, name) for name in self.branches}, self.identity)
 
     def with_friend(self, friend: Ntuple) -> Ntuple:
-        """This tree and the branches of another, row for row. A name that both have cannot be read."""
+        """This tree and the branches of another, row for row. A branch that both have must be the same."""
         if friend.entries != self.entries:
             raise InputError(
                 f"{self.label} has {self.entries:,} rows, but its friend {friend.label} has {friend.entries:,}. "
                 "Check that they belong together."
             )
 
-        def ambiguous(branch: str, start: int, stop: int) -> ak.Array:
-            raise InputError(f"Both {self.label} and its friend {friend.label} have {branch!r}. Rename the friend's.")
+        def shared(branch: str, start: int, stop: int) -> ak.Array:
+            values = self.read(branch, start, stop)
+            if not ak.array_equal(values, friend.read(branch, start, stop), equal_nan=True, dtype_exact=False):
+                remedy = "They do not belong together" if branch in EVENT_NUMBERS else "Rename the friend's"
+                raise InputError(
+                    f"Both {self.label} and its friend {friend.label} have {branch!r}, with other values. {remedy}."
+                )
+            return values
 
-        shared = {branch: partial(ambiguous, branch) for branch in self._readers.keys() & friend.branches}
-        return Ntuple(self.label, self.entries, {**self._readers, **friend._readers, **shared}, self.identity)
-
-    def checksum(self) -> str:
-        """What stands in for the identity of arrays in memory."""
-        value = 0
-        for branch in self.branches:
-            for buffer in ak.to_buffers(ak.to_packed(self.read(branch, 0, self.entries)))[2].values():
-                value = zlib.crc32(np.ascontiguousarray(buffer).data, value)
-        return f"{value:08x}"
+        both = {branch: partial(shared, branch) for branch in self._readers.keys() & friend.branches}
+        return Ntuple(self.label, self.entries, {**self._readers, **friend._readers, **both}, self.identity)
 
     def find(self, name: str) -> str | None:
         """The branch of this name, which may be written with or without basf2's mangling."""
@@ -192,6 +153,8 @@ class Ntuple:
             rows.read += count
             if cut:
                 chunk = rows.keep(chunk, np.broadcast_to(cut.passes(column), count), "failed the cut")
+            if weight:
+                chunk = rows.keep(chunk, ~np.isin(chunk["weight"], _SENTINELS), "the weight is a sentinel such as −999")
             yield rows.keep_finite(chunk, may_be_nan)
 
     def _expression(self, text: str) -> Expression:
@@ -219,23 +182,3 @@ class Ntuple:
                 f"{branch!r} in {self.label} holds {arrays[branch].type.content}. Name a branch of numbers."
             )
         return np.asarray(flat)
-
-
-def _as_dict(given: Any) -> Any:
-    if _is_zfit_data(given):
-        weights = {} if given.weights is None else {ZFIT_WEIGHTS: np.asarray(given.weights)}
-        return dict(zip(given.obs, np.asarray(given.value()).T, strict=True)) | weights
-    if not hasattr(given, "keys"):
-        return given
-
-    def plain(values: Any) -> Any:
-        # pandas' nullable columns become floats with NaN, and its columns of arrays become lists.
-        values = np.asarray(values) if hasattr(values, "__array__") and not isinstance(values, ak.Array) else values
-        return values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind == "O" else values
-
-    return {str(name): plain(given[name]) for name in given.keys()}  # noqa: SIM118
-
-
-def _is_zfit_data(given: Any) -> bool:
-    """Without importing zfit."""
-    return all(hasattr(type(given), name) for name in ("obs", "weights", "value"))

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from hepgamma._types import Array
 from hepgamma.errors import InputError
 
+FURTHER_CANDIDATE = "kept as a further candidate of an event"
 _MAX_REPEATS = 0.95
 
 
@@ -52,7 +53,7 @@ class RowCounts:
         # A simulation may give all events one number.
         if not repeats.any() or repeats.mean() > _MAX_REPEATS:
             return None
-        self.note(repeats, "kept as a further candidate of an event")
+        self.note(repeats, FURTHER_CANDIDATE)
         return np.append(0, np.cumsum(~repeats))
 
     def to_dict(self) -> dict[str, Any]:
@@ -65,9 +66,18 @@ class RowCounts:
         return "; ".join(parts + [f"{count:,} {reason}" for reason, count in self.adjusted.items()])
 
 
+def as_floats(values: ArrayLike) -> Array:
+    """A float64 array, with NaN for whatever is masked."""
+    return (
+        np.ma.filled(values.astype(float), np.nan)
+        if isinstance(values, np.ma.MaskedArray)
+        else np.asarray(values, dtype=float)
+    )
+
+
 def as_columns(**given: ArrayLike | None) -> dict[str, Array]:
     """The arrays that are not None, as equally long float64 columns."""
-    columns = {name: np.asarray(values, dtype=float) for name, values in given.items() if values is not None}
+    columns = {name: as_floats(values) for name, values in given.items() if values is not None}
     shapes = {name: values.shape for name, values in columns.items()}
     if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
         raise InputError(f"The arrays must be one-dimensional and equally long, but have the shapes {shapes}.")

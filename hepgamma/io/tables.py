@@ -10,8 +10,9 @@ import awkward as ak
 import numpy as np
 
 from hepgamma.errors import InputError
+from hepgamma.io.arrays import without_missing
 from hepgamma.io.memory import require_memory
-from hepgamma.io.ntuple import Ntuple, Reader, without_missing
+from hepgamma.io.ntuple import Ntuple, Reader
 
 PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2", ".tsv")
 _HEADER_BYTES = 2**16

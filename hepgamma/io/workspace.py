@@ -32,8 +32,7 @@ class Workspace:
                     "job again to resume it, choose another place, or discard it with --overwrite."
                 )
             self.remove()
-        self.is_resumed = marker.exists()
-        if not self.is_resumed:
+        if not marker.exists():
             if any(not path.name.endswith(".part") for path in prepare_folder(folder, []).iterdir()):
                 raise InputError(
                     f"{folder} is needed for work in progress, but holds other files. Choose another place."

@@ -70,7 +70,9 @@ def detected(
 
 def smeared(sample: DalitzSample, resolution: float, seed: Seed = 0) -> DalitzSample:
     """The sample with Gaussian errors of this many GeV on m(KS π+) and on m(KS π−)."""
-    masses = np.random.default_rng(seed).normal(np.sqrt([sample.s_plus, sample.s_minus]), resolution)
+    masses = np.sqrt([sample.s_plus, sample.s_minus]) + resolution * np.random.default_rng(seed).normal(
+        size=(2, len(sample))
+    )
     return DalitzSample.from_arrays(masses[0] ** 2, masses[1] ** 2, sample.sign, sample.weights, sample.phase_space)
 
 

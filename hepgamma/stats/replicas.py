@@ -125,3 +125,5 @@ def _attempt(job: Any, task: Task, seed: int, name: str) -> _Outcome:
         return task(job, stream(seed, name))
     except (InputError, FitError) as error:
         return type(error)(str(error))  # without the traceback, which would keep the replica's arrays alive
+    except np.linalg.LinAlgError as error:
+        return FitError(f"A fit has no minimum that can be trusted ({error}).")

@@ -7,13 +7,14 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError
+from hepgamma.io.rows import as_floats
 
 
 def checked_weights(weights: ArrayLike | None, count: int, source: str = "the arrays given") -> Array:
     """One finite weight per event, with a positive sum. `None` gives ones."""
     if weights is None:
         return np.broadcast_to(1.0, count)
-    weights = np.asarray(weights, dtype=float)
+    weights = as_floats(weights)
     if weights.shape != (count,):
         raise InputError(f"There are {count:,} events, but the weights have the shape {weights.shape}.")
     if not np.all(np.isfinite(weights)):

@@ -19,6 +19,7 @@ PIECES_PER_STEP, PIECE_EVENTS = 4, 256
 _BETA_1, _BETA_2, _EPSILON, _MAX_NORM = 0.9, 0.999, 1e-8, 1.0
 # The weights decay over about two epochs, so a small sample, which is sooner learned by heart, is held back more.
 _DECAY_EVENTS, _MAX_DECAY = 250_000, 0.5
+# The rate against the share of the training that is done. Of 20 epochs, 5 raise it, 5 lower it and 10 anneal it.
 _CYCLE = (0, 0.25, 0.5, 1), (5e-4, 3e-3, 5e-4, 1e-6)
 
 
@@ -37,25 +38,30 @@ class Moments(NamedTuple):
         return cls(weights, np.zeros_like(weights), np.zeros_like(weights))
 
 
-def learning_rate(done: float) -> float:
-    """The rate when this share of the training is done. Of 20 epochs, 5 raise it, 5 lower it and 10 anneal it."""
-    return float(np.interp(done, *_CYCLE))
-
-
 def descend(
     network: Network, moments: Moments, events: Events, span: tuple[float, float], total: int, rng: np.random.Generator
 ) -> tuple[Moments, float]:
     """One pass over some of `total` events, which covers a `span` of the schedule. Also returns the summed loss."""
     step, scaling = _traced_step(network.wiring, network.shapes), tf.constant(network.scaling)
-    state, steps, losses = [tf.constant(part) for part in moments[:3]], moments.steps, []
-    batches, decay = list(_batches(network.wiring, events, rng)), min(_DECAY_EVENTS / total, _MAX_DECAY)
-    for done, batch in zip(np.linspace(*span, len(batches), endpoint=False), batches, strict=True):
-        steps += 1
-        rates = learning_rate(done) * np.array([np.sqrt(1 - _BETA_2**steps) / (1 - _BETA_1**steps), decay])
-        *state, loss = step(*state, scaling, tf.constant(rates, tf.float32), *map(tf.constant, batch))
+    state, batches = [tf.constant(part) for part in moments[:3]], list(_batches(network.wiring, events, rng))
+    if not batches:
+        return moments, 0.0
+    steps, decay = moments.steps + np.arange(1, len(batches) + 1), min(_DECAY_EVENTS / total, _MAX_DECAY)
+    factors = np.column_stack([np.sqrt(1 - _BETA_2**steps) / (1 - _BETA_1**steps), np.full(len(steps), decay)])
+    rates = tf.constant(
+        np.interp(np.linspace(*span, len(steps), endpoint=False), *_CYCLE)[:, None] * factors, tf.float32
+    )
+    # All pieces go to the device at once, and a step gets only where its own start, and their shapes.
+    parts = [part for batch in batches for part in batch]
+    starts = np.cumsum([0, *(part.size for part in parts)])[:-1:3]
+    layout = np.column_stack([starts, [part.shape[1:] for part in parts[::3]]]).reshape(len(batches), -1, 3)
+    values, losses = tf.constant(np.concatenate([part.ravel() for part in parts], dtype=np.float32)), []
+    del parts, batches
+    for index, pieces in enumerate(layout.astype(np.int32)):
+        *state, loss = step(*state, scaling, rates, values, tf.constant(index), tf.constant(pieces))
         losses.append(loss)
     weights, mean, square = (part.numpy() for part in state)
-    return Moments(weights, mean, square, steps), float(np.sum(losses))
+    return Moments(weights, mean, square, int(steps[-1])), float(tf.add_n(losses))
 
 
 def _batches(wiring: Wiring, events: Events, rng: np.random.Generator) -> Iterator[list[Array]]:
@@ -74,16 +80,26 @@ def _batches(wiring: Wiring, events: Events, rng: np.random.Generator) -> Iterat
 
 @cache
 def _traced_step(wiring: Wiring, shapes: Shapes) -> Any:
-    def step(weights: Tensor, mean: Tensor, square: Tensor, scaling: Tensor, rates: Tensor, *batch: Tensor) -> Tensor:
-        layers = Layers(unflatten(weights, shapes))
-        loss = tf.add_n(
-            [
-                tf.reduce_sum(
-                    tf.abs(flavor) * tf.nn.softplus(-flavor * wiring.log_odds(layers, scaling, tracks, event))
-                )
-                for tracks, event, flavor in zip(batch[::3], batch[1::3], batch[2::3], strict=True)
-            ]
-        )
+    def piece_loss(layers: Layers, scaling: Tensor, values: Tensor, piece: Tensor) -> Tensor:
+        start, multiplicity, count = tf.unstack(piece)
+        sizes = [len(wiring.tracks) * multiplicity * count, len(wiring.event) * count, count]
+        tracks, event, flavor = tf.split(values[start : start + sum(sizes)], sizes)
+        tracks = tf.reshape(tracks, [len(wiring.tracks), multiplicity, count])
+        log_odds = wiring.log_odds(layers, scaling, tracks, tf.reshape(event, [len(wiring.event), count]))
+        return tf.reduce_sum(tf.abs(flavor) * tf.nn.softplus(-flavor * log_odds))
+
+    def step(
+        weights: Tensor,
+        mean: Tensor,
+        square: Tensor,
+        scaling: Tensor,
+        all_rates: Tensor,
+        values: Tensor,
+        index: Tensor,
+        pieces: Tensor,
+    ) -> Tensor:
+        layers, rates = Layers(unflatten(weights, shapes)), all_rates[index]
+        loss = tf.add_n([piece_loss(layers, scaling, values, piece) for piece in tf.unstack(pieces)])
         # The divisor is fixed, so that the events of a rare multiplicity count no more than others.
         gradient = tf.clip_by_norm(tf.gradients(loss, weights)[0] / (PIECES_PER_STEP * PIECE_EVENTS), _MAX_NORM)
         mean += (1 - _BETA_1) * (gradient - mean)
@@ -91,12 +107,6 @@ def _traced_step(wiring: Wiring, shapes: Shapes) -> Any:
         return (1 - rates[1]) * weights - rates[0] * mean / (tf.sqrt(square) + _EPSILON), mean, square, loss
 
     vector = tf.TensorSpec((None,))
-    signature = [
-        vector,
-        vector,
-        vector,
-        tf.TensorSpec((2, None)),
-        vector,
-        *[*wiring.signature, vector] * PIECES_PER_STEP,
-    ]
+    table, places = tf.TensorSpec((None, 2)), [tf.TensorSpec(shape, tf.int32) for shape in ((), (PIECES_PER_STEP, 3))]
+    signature = [vector, vector, vector, tf.TensorSpec((2, None)), table, vector, *places]
     return tf.function(step, autograph=False).get_concrete_function(*signature)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -12,9 +11,11 @@ import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
+from hepgamma.io.arrays import arrays_ntuple
 from hepgamma.io.config import RowSelection
-from hepgamma.io.files import find_files, open_ntuple
+from hepgamma.io.files import open_ntuple
 from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.paths import files_of
 from hepgamma.io.rows import RowCounts
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.inputs import Inputs, Layout
@@ -44,20 +45,13 @@ class Counts:
         return f"events: {self.events}\ntracks: {self.tracks}"
 
 
-def files_of(data: Data) -> list[str]:
-    """The files that `data` names, or none if it is arrays."""
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    is_paths = isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)
-    return find_files([os.fspath(path) for path in paths]) if is_paths else []
-
-
 def ntuples_of(data: Data, tree: str | None = None) -> Iterator[Ntuple]:
     """Each file's tree in turn, or the arrays as one."""
     for file in (files := files_of(data)):
         with open_ntuple(file, tree) as ntuple:
             yield ntuple
     if not files:
-        yield Ntuple.of_arrays(data)
+        yield arrays_ntuple(data)
 
 
 def label_of(ntuple: Ntuple, flavor: str | None) -> str:

@@ -15,13 +15,13 @@ from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
-from hepgamma.io.files import joint_label
+from hepgamma.io.paths import files_of, joint_label
 from hepgamma.io.workspace import Workspace
 from hepgamma.io.writing import prepare_files
 from hepgamma.tagging.events import FOLDS, Events
 from hepgamma.tagging.inputs import Inputs, Layout
 from hepgamma.tagging.names import CATEGORIES, TRUTH
-from hepgamma.tagging.reading import Counts, Data, count_flavors, files_of, ntuples_of, read_events, require_both_labels
+from hepgamma.tagging.reading import Counts, Data, count_flavors, ntuples_of, read_events, require_both_labels
 from hepgamma.tagging.recipe import Recipe
 from hepgamma.tagging.shards import Shards
 from hepgamma.tagging.tagger import Tagger, typical_sizes
@@ -82,7 +82,7 @@ def _survey(data: Data, recipe: Recipe) -> tuple[Inputs, bool, list[dict[str, An
             found = found or recipe.inputs_in(ntuple)
             layout = Layout(ntuple, recipe.columns)
             layout.require(found[0].tracks, "the first file has")
-            sources.append({"identity": ntuple.identity or ntuple.checksum(), "entries": ntuple.entries})
+            sources.append({"identity": ntuple.identity, "entries": ntuple.entries})
     if found is None:
         raise InputError(f"{ntuple.label} has no rows. Check the files and the tree.")
     return *found, sources

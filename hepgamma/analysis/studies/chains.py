@@ -17,7 +17,7 @@ from hepgamma.decaytime.calibration import NAMED
 from hepgamma.decaytime.config import TimeConfig
 from hepgamma.errors import InputError
 from hepgamma.io.documents import read_json, read_toml
-from hepgamma.io.files import fingerprints
+from hepgamma.io.paths import fingerprints
 from hepgamma.stats.workers import Workers
 
 Config: TypeAlias = FilePath | Mapping[str, Any] | GammaConfig | TimeConfig

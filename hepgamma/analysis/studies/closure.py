@@ -67,8 +67,10 @@ def study_closure(
     failed = {
         f"{name}, {where}": why for name, one in replicas.states.items() for where, why in one["failures"].items()
     }
-    if hopeless := [method for method, found in fits.items() if np.isnan(found).all(axis=0).any()]:
-        raise FitError(f"The {hopeless[0]} method fails on every data set. {next(iter(failed.values()))}")
+    if hopeless := [
+        method for method, found in fits.items() if (np.isfinite(found).sum(axis=0) < min(len(found), 2)).any()
+    ]:
+        raise FitError(f"The {hopeless[0]} method fails on nearly every data set. {next(iter(failed.values()))}")
     methods = {method: _summary(found, fits["amplitude"][0]) for method, found in fits.items()}
     truths = true_maps(Belle2018())
     maps = {name: np.array([one["maps"][name] for one in sets], float) for name in truths}

@@ -91,6 +91,7 @@ class ClosureToys:
         learned = {"h-network": first, "three-flow": trainers["three-flow"].train(events, rng, flavor=first.flavor)}
         charm = gamma.CharmSamples.of(flavor, even, odd, double_tags(model, sizes.double_tag, rng))
         fits: dict[str, Callable[..., GammaFit]] = {name: partial(_fit, inputs=one) for name, one in learned.items()}
+        # The shared flow has seen the flavour tags that its weights then sum. The study's bias includes that effect.
         for method in ("weighted", "binned"):
             seed = int(rng.integers(2**31))
             sums = gamma.measure_charm(charm, method=method, amplitude=model, flavor_density=first, seed=seed)

@@ -16,6 +16,7 @@ from hepgamma.analysis.studies.study import MIN_REPLICAS, StudyResult, checked_c
 from hepgamma.analysis.studies.time_chain import TimeChain
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
+from hepgamma.stats.estimate import Estimate
 from hepgamma.stats.replicas import Task, numbered
 from hepgamma.stats.workers import Workers
 
@@ -216,7 +217,7 @@ def _pulls(states: Sequence[State]) -> tuple[dict[str, dict[str, Any]], dict[str
     return numbers, pulls
 
 
-def _mean_estimate(chain: Chain, numbers: Mapping[str, Mapping[str, Any]]) -> Any:
+def _mean_estimate(chain: Chain, numbers: Mapping[str, Mapping[str, Any]]) -> Estimate:
     names = [name for name in chain.headline if name in numbers] or list(numbers)
     variances = [(numbers[name]["mean_error"] / unit(name)) ** 2 for name in names]
     return estimate_of({name: numbers[name]["mean"] / unit(name) for name in names}, {"statistics": np.diag(variances)})

@@ -22,7 +22,7 @@ from hepgamma.errors import InputError, suggestion
 from hepgamma.gamma.checks import CPTag
 from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.mass_fit import B_MASS, Decay, subtract_background
-from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, to_cartesian
+from hepgamma.gamma.rates import CARTESIAN, POLAR, canonical, cartesian_rows
 from hepgamma.io.archive import State
 from hepgamma.io.memory import require_memory
 from hepgamma.simulate.candidates import MAX_BACKGROUND, PEAK_WINDOW, b_candidates, detected
@@ -143,7 +143,7 @@ class GammaChain:
         config = self.config.with_settings(seed=int(rng.integers(2**31)))
         run = Run(config, data.replaced({name: makers[name]() for name in self._sample_names}), model)
         fit = run.fit(run.inputs(self.method))
-        xy = [float(part) for charge in CHARGES for part in to_cartesian(r_b, delta_b, gamma, charge)]
+        xy = cartesian_rows(np.array([[r_b, delta_b, gamma]]))[0].tolist()
         return {
             "measured": measured(fit.polar, fit.cartesian.only(CARTESIAN)),
             "truth": dict(truth) | dict(zip(CARTESIAN, xy, strict=True)),

@@ -14,9 +14,10 @@ from hepgamma.analysis.gamma_run import Run
 from hepgamma.analysis.gamma_samples import Samples
 from hepgamma.analysis.studies.gamma_chain import GammaChain
 from hepgamma.analysis.studies.measured import measured
-from hepgamma.analysis.studies.sources import NOT_GIVEN, Source, user_sources
+from hepgamma.analysis.studies.sources import Source, with_variations
 from hepgamma.dalitz.efficiency import MAX_DEGREE
-from hepgamma.gamma.fit import b_events, b_likelihood, fit_gamma, fit_likelihood
+from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.gamma.fit import b_events, b_likelihood, fit_likelihood
 from hepgamma.gamma.mass_fit import MASS_RANGE
 from hepgamma.io.archive import State
 from hepgamma.simulate.candidates import smeared
@@ -40,9 +41,9 @@ def gamma_sources(chain: GammaChain, resolution: float) -> list[Source]:
         same = config.changed({})
         return {name: partial(_central, config=other) for name, other in varied.items() if other != same}
 
-    efficiency = Source("", edited(one_more_degree=_higher_degree))
+    efficiency = Source("Efficiency", edited(one_more_degree=_higher_degree))
     background = Source(
-        "",
+        "Background",
         edited(
             mass_from_5200_MeV=_mass_range(5.2, 8),
             mass_up_to_5500_MeV=_mass_range(4, 5.5),
@@ -50,30 +51,32 @@ def gamma_sources(chain: GammaChain, resolution: float) -> list[Source]:
         ),
     )
     networks: dict[str, Task] = {}
+    is_binned = settings.method is None and settings.binning
     if not (
         settings.inputs
-        or settings.published
+        or is_binned
         or settings.preset == "paper"
         or settings.method in ("amplitude", "binned", "fourier")
     ):
         networks = {name: partial(_central, config=config, capacity=factor) for name, factor in _CAPACITIES.items()}
     seeds = {} if settings.method == "amplitude" else numbered("seed", _other_seed, _SEEDS)
-    own: dict[tuple[str, str], Task] = {key: partial(_central, config=one) for key, one in config.variations().items()}
-    given = {
-        source.name: source for source in user_sources(own, {"efficiency": "Efficiency", "background": "Background"})
+    own: dict[tuple[str, str], Task] = {
+        key: partial(_central, config=one.with_settings()) for key, one in config.variations().items()
     }
-    return [
-        Source("Efficiency", parts=[efficiency, given.pop("Efficiency")], why_empty=NOT_GIVEN),
-        Source("Background", parts=[background, given.pop("Background")], why_empty=NOT_GIVEN),
+    sources = [
+        efficiency,
+        background,
         Source("Dalitz resolution", {f"{1000 * resolution:g} MeV": partial(_resolution, resolution=resolution)}),
         Source("Network architecture", networks, "largest", why_empty="none is varied"),
         Source("Seed", seeds, "rms", why_empty="nothing is random"),
-        *given.values(),
     ]
+    return with_variations(sources, own)
 
 
 def _each_table(config: GammaConfig, edit: _Edit) -> GammaConfig:
-    tables = {name: found for name, found in config.model_dump(exclude_none=True).items() if name in _SAMPLES and found}
+    settings = config.gamma
+    used = ("b", "b_dpi") if settings.inputs or settings.published or settings.method == "amplitude" else _SAMPLES
+    tables = {name: found for name, found in config.model_dump(exclude_none=True).items() if name in used and found}
     return config.changed(
         {
             name: [one | edit(one) for one in found] if isinstance(found, list) else edit(found)
@@ -112,7 +115,7 @@ def _central(chain: GammaChain, rng: np.random.Generator, config: GammaConfig, c
     model = chain.run.model
     is_same = all(getattr(config, name) == getattr(chain.config, name) for name in _SAMPLES)
     run = Run(config, chain.run.samples if is_same else Samples(config, model, no_progress), model)
-    method = config.gamma.method or chain.method
+    method = run.method([])
     if method in SUMS_METHODS or method == "amplitude" or config.gamma.inputs:
         return {"measured": chain.measured(run.fit(run.inputs(method, capacity=capacity)))}
     inputs = run.inputs(method, errors=None, replicas=0, capacity=capacity)
@@ -123,9 +126,9 @@ def _resolution(chain: GammaChain, rng: np.random.Generator, resolution: float) 
     """The same simulated B decays with and without it."""
     model = chain.run.model
     sample = b_decays(model, _RESOLUTION_EVENTS, seed=rng)
-    blurred, sharp = (fit_gamma(one, model) for one in (smeared(sample, resolution, rng), sample))
-    found = {
-        "measured": measured(blurred.polar, blurred.cartesian),
-        "reference": measured(sharp.polar, sharp.cartesian),
-    }
-    return found | {"how": "simulated B decays, fitted with the amplitude"}
+    # Opposite errors cancel the scatter that each alone would add.
+    seed = int(rng.integers(2**31))
+    both = DalitzSample.join([smeared(sample, sign * resolution, seed) for sign in (+1, -1)])
+    fits = (fit_likelihood(b_likelihood(b_events([one]), model)) for one in (both, sample))
+    blurred, sharp = (measured(fit.polar, fit.cartesian) for fit in fits)
+    return {"measured": blurred, "reference": sharp, "how": "simulated B decays, fitted with the amplitude"}

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from hepgamma._types import Array
+from hepgamma.errors import InputError
 from hepgamma.stats.replicas import Task
 
-NOT_GIVEN = "not given"
+NOT_GIVEN, TOTAL, STATISTICAL = "not given", "Total systematic", "Statistical"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Source:
 
     def leaves(self) -> Iterator[Source]:
         """Itself and its parts, as far as they have tasks."""
-        return (one for one in (self, *self.parts) if one.tasks)
+        yield from [self] * bool(self.tasks)
+        for part in self.parts:
+            yield from part.leaves()
 
     def combined(self, shifts: Array) -> Array:
         """The error on each parameter from the (tasks, parameters) shifts."""
@@ -44,11 +47,16 @@ class Source:
         return np.linalg.norm(shifts, axis=0)
 
 
-def user_sources(tasks: Mapping[tuple[str, str], Task], expected: Mapping[str, str]) -> list[Source]:
-    """The `[[variation]]` tables by source. Each `expected` word has a row under its title, even if none is given."""
-    grouped: dict[str, dict[str, Task]] = {title: {} for title in expected.values()}
+def with_variations(sources: Sequence[Source], tasks: Mapping[tuple[str, str], Task]) -> list[Source]:
+    """The sources with the user's `[[variation]]` tables, by (source, name). Each joins the row of its name."""
+
+    def plain(name: str) -> str:
+        return " ".join(name.lower().replace("_", " ").replace("-", " ").split()).removeprefix("detector ")
+
+    rows = {plain(source.name): source for source in sources}
     for (source, name), task in tasks.items():
-        words = source.lower().replace("_", " ").replace("-", " ").strip()
-        title = next((title for word, title in expected.items() if words in (word, title.lower())), source)
-        grouped.setdefault(title, {})[f"{source}, {name}"] = task
-    return [Source(title, found) for title, found in grouped.items()]
+        row = rows.get(plain(source), Source(source))
+        if plain(source) in map(plain, (TOTAL, STATISTICAL)) or row.is_in_fit_error:
+            raise InputError(f"A variation cannot have the source {source!r}, which is a sum of its own. Rename it.")
+        rows[plain(source)] = replace(row, parts=[*row.parts, Source("", {f"{source}, {name}": task})])
+    return list(rows.values())

@@ -121,8 +121,9 @@ class Study:
         if out is None:
             return
         earlier = Path(out, RESULT)
-        is_own = read_json(earlier).get("study") == self._description if earlier.exists() and not overwrite else None
-        if not (is_own or (is_own is None and Path(out, REPLICAS).exists())):
+        written = read_json(earlier).get("study") if earlier.exists() and not overwrite else {}
+        # Beside replicas, a study's result is this one's or one that --overwrite gave up. The workspace tells which.
+        if not (written == self._description or (written is not None and Path(out, REPLICAS).exists())):
             prepare_folder(out, StudyResult.outputs(), overwrite)
         self._workspace = Workspace(Path(out, REPLICAS), self._description, overwrite)
 

@@ -13,7 +13,7 @@ from hepgamma.analysis.studies.chains import Config, chain_of, study_of
 from hepgamma.analysis.studies.gamma_chain import GammaChain
 from hepgamma.analysis.studies.gamma_variations import RESOLUTION, gamma_sources
 from hepgamma.analysis.studies.measured import estimate_of, heading, rounded, shifts, stacked, unit, values_of
-from hepgamma.analysis.studies.sources import NOT_GIVEN, Source
+from hepgamma.analysis.studies.sources import NOT_GIVEN, STATISTICAL, TOTAL, Source
 from hepgamma.analysis.studies.study import MIN_REPLICAS, Rows, StudyResult, checked_count
 from hepgamma.analysis.studies.time_variations import time_sources
 from hepgamma.decaytime.interference import TAG_SIDE_RATIO
@@ -63,7 +63,7 @@ def study_systematics(
     values, fit_errors = values_of(nominal), stacked([nominal], nominal)[1][0]
 
     found: dict[str, Array | str] = {}
-    listing = {}
+    listing: dict[str, dict[str, dict[str, Any]]] = {}
     for number, source in enumerate(sources):
         names = [f"source{number}-{index}" for index in range(len(_listed(source)))]
         states = [replicas.states.get(name) for name in names]
@@ -76,7 +76,7 @@ def study_systematics(
     errors = {name: error for name, error in found.items() if not isinstance(error, str)}
     inside = sum(errors[one.name] ** 2 for one in sources if one.is_in_fit_error and one.name in errors)
     statistical, total = np.sqrt(np.maximum(fit_errors**2 - inside, 0)), np.linalg.norm(list(errors.values()), axis=0)
-    rows = found | {"Total systematic": total, "Statistical": statistical}
+    rows = found | {TOTAL: total, STATISTICAL: statistical}
     shown = [name for name in chain.headline if name in values] or list(values)
     columns = [list(values).index(name) for name in shown]
 
@@ -99,6 +99,10 @@ def study_systematics(
         {"Systematic errors": _table(numbers, shown)},
         _notes(sources, found, chain.blind, isinstance(chain, GammaChain)),
     )
+    if idle := [
+        label for one in listing.values() for label, seen in one.items() if not any(seen.get("shifts", {0: 1}).values())
+    ]:
+        notes.append(f"CHECK: these variations changed nothing, so they test nothing: {'; '.join(idle)}.")
     samples = replicas.states["nominal"]["rows"]
     return study.finish(
         StudyResult("Systematic errors", {"nominal": estimate}, tables, details, notes, figures, samples)
@@ -143,8 +147,8 @@ def _table(numbers: Mapping[str, Any], shown: Sequence[str]) -> Rows:
         if isinstance(errors, str):
             rows.append([row, *[""] * len(shown), errors])
         else:
-            cells = [_cell(errors[name], numbers["Statistical"][name]) for name in shown]
-            rows.append([row, *cells, ""])
+            cells = [_cell(errors[name], numbers[STATISTICAL][name]) for name in shown]
+            rows.append([row, *cells, "" if any(errors.values()) else "no effect"])
     return rows
 
 

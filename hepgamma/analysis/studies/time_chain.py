@@ -25,6 +25,7 @@ from hepgamma.io.memory import require_memory
 from hepgamma.simulate.decay_time import C, S
 from hepgamma.simulate.lookalike import tagging_power_of, time_lookalike
 from hepgamma.stats.blinding import blinded
+from hepgamma.stats.replicas import stream
 
 _BYTES_PER_EVENT = 1500
 
@@ -95,6 +96,17 @@ class TimeChain:
         if cp and self.blind and is_data:
             cp = blinded(cp, self.blind, {"S": 1, "C": 1})
         return measured(cp, estimate.only([name for name in estimate.names if name not in FITTED_RESOLUTION]))
+
+    @cached_property
+    def probe(self) -> list[TimeSample]:
+        """The samples on which to try another calibration. Its effect grows with S, so a blind CP fit gets a toy."""
+        if not self.blind:
+            return self.samples
+        stage, rng = self.stages[1], stream(0, "blind probe")
+        return [
+            self.samples[0],
+            stage.subtracted(time_lookalike(stage.candidates, self.prepared[1][1], self.truth, 1, rng))[0],
+        ]
 
     def checked_truth(self, truth: Mapping[str, float]) -> dict[str, float]:
         """The S and C that toys get in place of the fitted ones."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +11,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from hepgamma.analysis.studies.measured import Measured
-from hepgamma.analysis.studies.sources import Source, user_sources
+from hepgamma.analysis.studies.sources import Source, with_variations
 from hepgamma.analysis.studies.time_chain import TimeChain
-from hepgamma.analysis.time_stages import CalibrationStage, Stage
+from hepgamma.analysis.time_stages import CalibrationStage, CPStage, Stage
 from hepgamma.decaytime.calibration import Calibration
 from hepgamma.decaytime.convolution import DELTA_M, DELTA_M_ERROR, TAU, TAU_ERROR
 from hepgamma.decaytime.cp_fit import fit_cp
@@ -24,7 +23,6 @@ from hepgamma.decaytime.rows import event_rows
 from hepgamma.decaytime.sample import TimeSample
 from hepgamma.errors import FitError, InputError
 from hepgamma.io.archive import State
-from hepgamma.simulate.lookalike import time_lookalike
 from hepgamma.stats.replicas import Task, numbered
 from hepgamma.stats.weights import bootstrap_counts
 
@@ -32,11 +30,6 @@ if TYPE_CHECKING:
     from hepgamma.decaytime.delta_e_models import Change
 
 CALIBRATION_SIZE = "Calibration sample size"
-_NAMED_BY_USER = {
-    "alignment": "Detector alignment",
-    "interaction region": "Interaction region",
-    "beam energy": "Beam energy",
-}
 _FREED = ("tail_length", "tail_left", "tail_right", "ramp_start", "ramp_end", "outlier_fraction", "outlier_width")
 _SHAPE_REPLICAS = 8
 _MIN_SIMULATED_BACKGROUND = 0.01
@@ -63,7 +56,7 @@ def time_sources(chain: TimeChain, toys: int, tag_side_ratio: float) -> list[Sou
         _label(chain, index): partial(_subtraction, index=index) for index in np.flatnonzero(fitted).tolist()
     }
     sources = [
-        *user_sources(_user_tasks(chain), _NAMED_BY_USER),
+        *map(Source, ("Detector alignment", "Interaction region", "Beam energy")),
         Source("ΔE-fit background model", parts=list(_background_models(chain)), why_empty=no_fit),
         Source("ΔE-fit signal model", parts=list(_signal_models(chain)), why_empty=no_fit),
         Source("sWeight background subtraction", subtractions, why_empty=no_fit),
@@ -80,7 +73,7 @@ def time_sources(chain: TimeChain, toys: int, tag_side_ratio: float) -> list[Sou
         sources.append(Source("CP violation in the tag's decay", phases, "rms"))
     if chain.cp:
         sources.append(Source(CALIBRATION_SIZE, {"propagated": _calibration_size}, is_in_fit_error=True))
-    return sources
+    return with_variations(sources, _user_tasks(chain))
 
 
 def _label(chain: TimeChain, index: int) -> str:
@@ -96,11 +89,26 @@ def _user_tasks(chain: TimeChain) -> dict[tuple[str, str], Task]:
 
 
 def _other_configs(chain: TimeChain, rng: np.random.Generator, configs: list[Any]) -> State:
-    samples = [
-        type(stage)(config).prepared()[0] if config else sample
-        for stage, config, sample in zip(chain.stages, configs, chain.samples, strict=True)
-    ]
-    return {"measured": replace(chain, calibration=configs[0] or chain.calibration).fit(samples)}
+    first, second = [*configs, None][:2]
+    calibration = chain.calibrated
+    if first:
+        stage = CalibrationStage(first)
+        calibration = stage.calibrate(stage.prepared()[0])
+    if second is None:
+        return _effect(chain, calibration)
+    cp = CPStage(second)
+    return _effect(chain, cp.reconciled(calibration), cp.prepared()[0])
+
+
+def _effect(chain: TimeChain, calibration: Calibration, cp_sample: TimeSample | None = None) -> State:
+    """The shifts with another calibration, and perhaps another CP sample."""
+    varied, own = (chain.probe,) * 2 if cp_sample is None else ([chain.samples[0], cp_sample], chain.samples)
+    return _difference(chain.fit(varied, calibration), chain.fit(own, chain.calibrated))
+
+
+def _difference(varied: Measured, reference: Measured) -> State:
+    """Only this is saved, since a blinded fit of a known truth would show the offset."""
+    return {"shifts": {name: varied[name][0] - reference[name][0] for name in varied if name in reference}}
 
 
 def _background_models(chain: TimeChain) -> Iterator[Source]:
@@ -137,23 +145,27 @@ def _other_model(chain: TimeChain, rng: np.random.Generator, index: int, change:
         copies = bootstrap_counts(len(values), None, rng)
         simulated[name] = np.repeat(values, copies), None if weights is None else np.repeat(weights, copies)
     sample = stage.subtracted(stage.candidates, stage.new_model(simulated, change))[0]
-    return {"measured": _with_sample(chain, index, sample)}
+    return _with_sample(chain, index, sample)
 
 
-def _with_sample(chain: TimeChain, index: int, sample: TimeSample) -> Measured:
-    samples = [sample if place == index else own for place, own in enumerate(chain.samples)]
-    return chain.fit(samples, chain.calibrated if index else None)
+def _with_sample(chain: TimeChain, index: int, sample: TimeSample) -> State:
+    if index:
+        return _effect(chain, chain.calibrated, sample)
+    return _effect(chain, CalibrationStage(chain.calibration).calibrate(sample))
 
 
 def _subtraction(chain: TimeChain, rng: np.random.Generator, index: int) -> State:
-    """A simulation subtracted against its true signal. Failing that, the data with half of the upper sideband."""
+    """A simulation subtracted against its true signal. Failing that, the data with less of the upper sideband."""
     stage = chain.stages[index]
     if pair := _simulated_pair(stage):
-        subtracted, true = (_with_sample(chain, index, sample) for sample in pair)
-        return {"measured": subtracted, "reference": true, "how": "simulation, subtracted against its true signal"}
+        fits = [
+            chain.fit([chain.samples[0], one], chain.calibrated) if index else chain.fit([one, *chain.probe[1:]])
+            for one in pair
+        ]
+        return _difference(*fits) | {"how": "simulation, subtracted against its true signal"}
     low, high = stage.candidates.delta_e_limits
-    narrower = type(stage)(stage.config.changed({"model": {"delta_e_range": (low, max(0.6 * high, min(high, 0.07)))}}))
-    return {"measured": _with_sample(chain, index, narrower.prepared()[0]), "how": "data, in a narrower ΔE range"}
+    narrower = type(stage)(stage.config.changed({"model": {"delta_e_range": (low, 0.6 * high)}}))
+    return _with_sample(chain, index, narrower.prepared()[0]) | {"how": "data, in a narrower ΔE range"}
 
 
 def _simulated_pair(stage: Stage) -> tuple[TimeSample, TimeSample] | None:
@@ -175,7 +187,7 @@ def _simulated_pair(stage: Stage) -> tuple[TimeSample, TimeSample] | None:
 
 
 def _refitted(chain: TimeChain, rng: np.random.Generator, model: Mapping[str, Any]) -> State:
-    return {"measured": chain.fit(chain.samples, _calibrated(chain, model))}
+    return _effect(chain, _calibrated(chain, model))
 
 
 def _calibrated(chain: TimeChain, model: Mapping[str, Any]) -> Calibration:
@@ -212,7 +224,7 @@ def _freed(chain: TimeChain, rng: np.random.Generator, name: str) -> State:
     if len(found) == 1:
         raise FitError(f"The calibration does not converge with any other {name}.")
     best = min(found, key=lambda pair: pair[0])[1]
-    return {"measured": chain.fit(chain.samples, best), "how": f"freed, and found at {best.model.named()[name]:.3g}"}
+    return _effect(chain, best) | {"how": f"freed, and found at {best.model.named()[name]:.3g}"}
 
 
 def _interference(chain: TimeChain, rng: np.random.Generator, phase: float, ratio: float) -> State:
@@ -223,10 +235,5 @@ def _interference(chain: TimeChain, rng: np.random.Generator, phase: float, rati
 
 
 def _calibration_size(chain: TimeChain, rng: np.random.Generator) -> State:
-    # This error grows with |S|, so a blind analysis gets that of a toy.
-    sample = chain.samples[1]
-    if chain.blind:
-        stage = chain.stages[1]
-        sample = stage.subtracted(time_lookalike(stage.candidates, chain.prepared[1][1], chain.truth, 1, rng))[0]
-    fit = fit_cp(sample, chain.calibrated)
+    fit = fit_cp(chain.probe[1], chain.calibrated)
     return {"shifts": {name: fit.error(name, "calibration") for name in fit.names}}
