@@ -9,7 +9,7 @@ from harness import SEED, comparison, run_peer, scratch, seconds, settings, timi
 
 import hepgamma
 
-EVENTS, TEST_EVENTS, PEER_SECONDS = 2_000_000, 300_000, 60
+EVENTS, TEST_EVENTS, PEER_SECONDS = 2_000_000, 300_000, 45
 # From the cheapest up: the default settings for this many events, with this share of their steps.
 _LADDER = [(12_000, 0.25), (12_000, 1), (60_000, 1), (250_000, 0.5), (250_000, 1), (1e6, 0.5), (1e6, 1), (2e6, 1)]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
-import vector
 
 from hepgamma._types import Array
 from hepgamma.dalitz.config import SPELLINGS, Columns, Particles
@@ -45,17 +45,20 @@ class MomentumLayout:
 
     def invariants(self, chunk: dict[str, Array]) -> tuple[Array, Array]:
         """m² of the KS with the pion named pi_plus, and with the one named pi_minus."""
-        ks, plus, minus = (
-            vector.zip({axis: chunk[f"{particle}_{axis}"] for axis in ("px", "py", "pz", "E")})
-            for particle in ("ks", *PIONS)
-        )
-        with_plus = ks + plus
-        head = slice(10_000)
-        masses = [np.asarray(part.mass) for part in (with_plus[head] + minus[head], ks[head], plus[head], minus[head])]
+
+        def squared_mass(*particles: str, rows: slice = slice(None)) -> Array:
+            # Far faster than vector, which builds a record array for each sum.
+            energy, *momentum = (
+                reduce(np.add, (chunk[f"{one}_{axis}"][rows] for one in particles)) for axis in ("E", "px", "py", "pz")
+            )
+            return energy**2 - momentum[0] ** 2 - momentum[1] ** 2 - momentum[2] ** 2
+
+        groups = [("ks", *PIONS), ("ks",), PIONS[:1], PIONS[1:]]
+        masses = [np.sqrt(np.abs(squared_mass(*group, rows=slice(10_000)))) for group in groups]
         scale = _scale_to_gev(masses[0])
         if len(masses[0]) >= _EVENTS_TO_JUDGE_MASSES:
             self._check_masses([scale * float(np.median(values)) for values in masses])
-        return np.asarray(with_plus.mass2) * scale**2, np.asarray((ks + minus).mass2) * scale**2
+        return squared_mass("ks", "pi_plus") * scale**2, squared_mass("ks", "pi_minus") * scale**2
 
     def _check_masses(self, medians: list[float]) -> None:
         space = self._space

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import crystalball
 
 from hepgamma._types import Array
 from hepgamma.decaytime.calibration import gflat_2024
@@ -100,6 +99,8 @@ def _delta_e(channel: Channel, component: int, count: int, rng: np.random.Genera
     (low, high), width = DELTA_E_RANGES[channel], MODES[channel].width
     grid = np.linspace(low, high, 4001)
     if component in (SIGNAL, MISID):
+        from scipy.stats import crystalball  # slow to import
+
         pull = (grid - _MISID_SHIFT) / (1.3 * width) if component == MISID else grid / width
         # Close to the fitted shapes but not one of them, as real data would be.
         density = 0.6 * crystalball.pdf(pull, 1.5, 4) + 0.4 * crystalball.pdf(-pull / 1.2, 1.8, 5) / 1.2
