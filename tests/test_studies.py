@@ -217,7 +217,7 @@ def test_labels_stay_text_in_tables():
 
 
 def test_a_small_closure_study(tmp_path):
-    sizes = {"charm_sets": 3, "b_sets": 1, "bayesian_sets": 0, "flavor": 12_000, "cp": 5000, "double_tag": 3000}
+    sizes = {"charm_sets": 3, "b_sets": 2, "bayesian_sets": 0, "flavor": 12_000, "cp": 5000, "double_tag": 3000}
     result = analysis.study_closure(tmp_path, workers=0, b=10_000, **sizes).to_dict()
     for method in ("h-network", "three-flow", "weighted", "binned"):
         found = result["methods"][method]["gamma"]

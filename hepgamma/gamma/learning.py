@@ -29,7 +29,7 @@ from hepgamma.stats.workers import Workers
 
 _RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
 _MIN_TOYS = 3
-# In smaller samples, simulation shows the posterior to be too narrow.
+# In smaller samples, simulation shows the posterior's bands on K, C and S to be too narrow.
 _EVENTS_FOR_POSTERIOR = 1_000_000
 # With fewer events, a new process spends longer on loading and compiling than on training.
 _EVENTS_FOR_WORKERS = 500_000

@@ -107,7 +107,7 @@ def _summary(fits: Array, reference: Array) -> dict[str, dict[str, float]]:
         "over_amplitude": np.hypot(sigma_fit, sigma_flow) / reference[:, 1].mean(axis=0),
         "bias": differences.mean(axis=0),
         # All B data sets meet the same charm data sets, so only the number of those averages their scatter away.
-        "bias_error": np.sqrt(sigma_flow**2 / sets + differences.var(axis=0) / max(len(differences) - 1, 1)),
+        "bias_error": np.sqrt(sigma_flow**2 / sets + differences.var(axis=0) / (len(differences) - 1)),
         "quoted_error": np.nanmean(errors, axis=(0, 1)),
         "stray": np.sum(np.abs(values - np.nanmedian(values, axis=0)) > _STRAY * sigma_fit, axis=(0, 1)),
         "failed": np.isnan(values).sum(axis=(0, 1)),

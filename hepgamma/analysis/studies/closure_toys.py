@@ -37,7 +37,7 @@ class ClosureSizes(Table):
     """The data sets, and the events in each: `cp` of each sign and `b` of each charge. These are the flow paper's."""
 
     charm_sets: int = Field(default=25, ge=3, le=1000)
-    b_sets: int = Field(default=15, ge=1, le=100)
+    b_sets: int = Field(default=15, ge=2, le=100)
     bayesian_sets: int = Field(default=5, ge=0, le=1000)
     flavor: int = Field(default=2_000_000, ge=10_000, le=MAX_EVENTS)
     cp: int = Field(default=2_000_000, ge=2000, le=MAX_EVENTS)
