@@ -245,3 +245,5 @@ def test_the_systematics_of_gamma(tmp_path):
     assert not result.failures
     for row in ("Efficiency", "Background", "Dalitz resolution", "Network architecture", "Seed"):
         assert 0 < rows[row]["gamma"] < rows["Statistical"]["gamma"]
+    # A narrower mass range dealt the events into other folds, which passed for an error of 3.5°.
+    assert rows["Background"]["gamma"] < 1.5

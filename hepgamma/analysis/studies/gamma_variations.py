@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -116,10 +117,28 @@ def _central(chain: GammaChain, rng: np.random.Generator, config: GammaConfig, c
     is_same = all(getattr(config, name) == getattr(chain.config, name) for name in _SAMPLES)
     run = Run(config, chain.run.samples if is_same else Samples(config, model, no_progress), model)
     method = run.method([])
+    if (len(config.b), len(config.b_dpi)) == (len(chain.config.b), len(chain.config.b_dpi)):
+        kept = {
+            name: [*map(_on_rows_of, getattr(chain.run.samples, name), getattr(run.samples, name))]
+            for name in ("dk", "dpi")
+        }
+        run = replace(run, samples=run.samples.replaced(kept))
     if method in SUMS_METHODS or method == "amplitude" or config.gamma.inputs:
         return {"measured": chain.measured(run.fit(run.inputs(method, capacity=capacity)))}
     inputs = run.inputs(method, errors=None, replicas=0, capacity=capacity)
     return {"measured": chain.measured(fit_likelihood(b_likelihood(b_events(run.samples.dk), inputs)))}
+
+
+def _on_rows_of(nominal: DalitzSample, varied: DalitzSample) -> DalitzSample:
+    """A subset as the whole with weights of 0. Fewer rows would be dealt into other folds, which adds scatter."""
+    whole, part = (one.s_plus + 1j * one.s_minus for one in (nominal, varied))
+    kept, weights = np.isin(whole, part), np.zeros(len(whole))
+    if kept.all() or not (
+        np.array_equal(whole[kept], part) and np.array_equal(np.asarray(nominal.sign)[kept], np.asarray(varied.sign))
+    ):
+        return varied
+    weights[kept] = varied.event_weights
+    return replace(nominal, weights=weights, efficiency=varied.efficiency)
 
 
 def _resolution(chain: GammaChain, rng: np.random.Generator, resolution: float) -> State:
