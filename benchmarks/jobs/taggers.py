@@ -35,12 +35,12 @@ def tagger_prediction(count):
     return lambda: hepgamma.tagging.Tagger.load(model).predict(file)
 
 
-@timing("`tagger train --model category`", "command", *EVENTS[:2])
+@timing("`tagger train --model category` (20,000; 200,000)", "command", 20_000, 200_000)
 def category_training_command(count):
     return ["tagger", "train", ntuple(count), "--model", "category", "--out", scratch("model.npz")]
 
 
-@timing("category tagger, reading and tagging", "API", *EVENTS[:2])
+@timing("category tagger, reading and tagging", "API", 20_000, 200_000)
 def category_prediction(count):
     model, file = trained("gflat"), ntuple(count)
     return lambda: hepgamma.tagging.Tagger.load(model).baseline.predict(file)

@@ -1,4 +1,4 @@
-"""TensorFlow Probability's splines under XLA, with hepgamma's architecture: four couplings on the unit square."""
+"""TensorFlow Probability's splines, with hepgamma's architecture: four couplings on the unit square."""
 
 import numpy as np
 import tensorflow as tf
@@ -27,7 +27,6 @@ def spline(network, condition):
     return tfp.bijectors.RationalQuadraticSpline(*sizes, 1e-3 + tf.nn.softplus(slopes + 0.54), range_min=0)
 
 
-@tf.function(jit_compile=True)
 def log_prob(points):
     (moved, kept), total = tf.unstack(points, axis=1), 0
     for network in networks:
@@ -45,7 +44,7 @@ def from_base(points):
     return tf.stack([kept, moved], axis=1)
 
 
-@tf.function(jit_compile=True)
+@tf.function  # under XLA, the gradient of TFP's splines is a hundred times slower
 def descend(batch):
     weights = [weight for network in networks for weight in network.trainable_variables]
     with tf.GradientTape() as tape:
@@ -58,4 +57,10 @@ def step(batch, rate):
     descend(batch)
 
 
-race(step, log_prob, lambda count: from_base(np.random.default_rng().random((count, 2), np.float32)), 4096, 0.02)
+race(
+    step,
+    tf.function(log_prob, jit_compile=True),
+    lambda count: from_base(np.random.default_rng().random((count, 2), np.float32)),
+    4096,
+    0.02,
+)

@@ -11,7 +11,7 @@ import numpy as np
 from hepgamma._types import Array
 
 _BLOCK = 32_768  # points whose temporaries stay in the processor's cache
-_ENVELOPE_MARGIN = 1.02
+_ENVELOPE_MARGIN, _SMOOTH = 1.02, 0.6
 
 
 def in_blocks(function: Callable[[Array], Array], points: Array, block: int = _BLOCK) -> Array:
@@ -53,20 +53,26 @@ class Grid:
 
         The table only shapes the envelope for accept–reject, so the points follow the density
         itself and not its histogram. Where the density pierces the envelope, a point is repeated
-        in proportion, which keeps even that region's share right.
+        in proportion, which keeps even that region's share right. Where the table is smooth it also gives
+        a floor, below which a point is accepted without asking the density.
         """
-        from scipy.ndimage import maximum_filter
+        from scipy.ndimage import maximum_filter, minimum_filter
 
         if not (np.all(np.isfinite(table)) and table.max() > 0):
             raise ValueError("Cannot sample: the density must be finite, and positive somewhere.")
         envelope = _ENVELOPE_MARGIN * maximum_filter(np.maximum(table, 0).reshape(self.shape), size=3).ravel()
+        floors = minimum_filter(table.reshape(self.shape), size=3, mode="constant").ravel() / _ENVELOPE_MARGIN
+        floors[floors < _SMOOTH * envelope] = 0
         efficiency = np.maximum(table, 0).sum() / envelope.sum()
         accepted, missing = [np.empty((0, 2))], count
         while missing > 0:
             tries = min(int(1.02 * missing / efficiency) + 100, 4_000_000)
             cells = rng.permutation(np.repeat(np.arange(self.size), rng.multinomial(tries, envelope / envelope.sum())))
             points = (np.stack(np.divmod(cells, self.shape[1]), axis=-1) + rng.random((tries, 2))) / self.shape
-            copies = np.maximum(in_blocks(density, points) / envelope[cells], 0) + rng.random(tries)
+            ceilings, chances, heights = envelope[cells], rng.random(tries), floors[cells]
+            unsure = np.flatnonzero(heights < (1 - chances) * ceilings)
+            heights[unsure] = np.maximum(in_blocks(density, points[unsure]), 0)
+            copies = heights / ceilings + chances
             accepted.append(np.repeat(points, copies.astype(int), axis=0)[:missing])
             missing -= len(accepted[-1])
         return np.concatenate(accepted)
