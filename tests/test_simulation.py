@@ -73,3 +73,15 @@ def test_one_seed_gives_one_sample(model):
     first, again, other = (simulate.b_decays(model, 100, seed=seed).s_plus for seed in (5, 5, 6))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+def test_sampling_misses_no_event_at_a_cusp():
+    """Points that were accepted without an evaluation lost the part of a cusp that pierces the envelope."""
+    grid = Grid((64, 8))
+
+    def density(points):
+        return 1 + 0.5 * np.exp(-np.abs(points[:, 0] - 0.5) * 200)
+
+    points = grid.sample(density, density(grid.centres), 1_000_000, np.random.default_rng(0))
+    expected = 1e6 * (0.01 + 0.005 * (1 - np.exp(-1))) / 1.005
+    assert np.sum(np.abs(points[:, 0] - 0.5) < 0.005) == pytest.approx(expected, rel=0.03)

@@ -11,7 +11,7 @@ import numpy as np
 from hepgamma._types import Array
 
 _BLOCK = 32_768  # points whose temporaries stay in the processor's cache
-_ENVELOPE_MARGIN, _SMOOTH = 1.02, 0.6
+_ENVELOPE_MARGIN = 1.02
 
 
 def in_blocks(function: Callable[[Array], Array], points: Array, block: int = _BLOCK) -> Array:
@@ -56,13 +56,15 @@ class Grid:
         in proportion, which keeps even that region's share right. Where the table is smooth it also gives
         a floor, below which a point is accepted without asking the density.
         """
-        from scipy.ndimage import maximum_filter, minimum_filter
+        from scipy.ndimage import laplace, maximum_filter, minimum_filter
 
         if not (np.all(np.isfinite(table)) and table.max() > 0):
             raise ValueError("Cannot sample: the density must be finite, and positive somewhere.")
         envelope = _ENVELOPE_MARGIN * maximum_filter(np.maximum(table, 0).reshape(self.shape), size=3).ravel()
         floors = minimum_filter(table.reshape(self.shape), size=3, mode="constant").ravel() / _ENVELOPE_MARGIN
-        floors[floors < _SMOOTH * envelope] = 0
+        # Beside a cusp or a narrow ridge the density may pierce the envelope, which only an evaluation shows.
+        bend = maximum_filter(np.abs(laplace(table.reshape(self.shape))), size=3).ravel()
+        floors[bend > (_ENVELOPE_MARGIN - 1) * floors] = 0
         efficiency = np.maximum(table, 0).sum() / envelope.sum()
         accepted, missing = [np.empty((0, 2))], count
         while missing > 0:
