@@ -82,6 +82,6 @@ def test_sampling_misses_no_event_at_a_cusp():
     def density(points):
         return 1 + 0.5 * np.exp(-np.abs(points[:, 0] - 0.5) * 200)
 
-    points = grid.sample(density, density(grid.centres), 1_000_000, np.random.default_rng(0))
+    points = grid.sample(density, density(grid.centres), 1_000_000, np.random.default_rng(0), is_resolved=True)
     expected = 1e6 * (0.01 + 0.005 * (1 - np.exp(-1))) / 1.005
     assert np.sum(np.abs(points[:, 0] - 0.5) < 0.005) == pytest.approx(expected, rel=0.03)

@@ -49,6 +49,8 @@ class Belle2018(AmplitudeModel):
     (-1.723+11.235j)
     """
 
+    _is_resolved = True
+
     def __init__(self, factors: Mapping[str, complex] | None = None) -> None:
         self._factors = dict(factors or {})
         for name in self._factors.keys() - (known := [*_RESONANCES, *_K_PI_S_WAVES, _PI_PI_S_WAVE]):

@@ -67,6 +67,7 @@ class CharmInputs(ABC):
     provenance: Mapping[str, Any] = MappingProxyType({})
     """The settings and the samples from which the inputs were learned."""
     is_learned: bool = False
+    _is_resolved = False  # whether no feature is narrower than a cell of SQUARE_GRID
 
     @abstractmethod
     def _evaluate(self, points: Array) -> Array:
@@ -126,4 +127,6 @@ class CharmInputs(ABC):
 
     def sample(self, rate: Callable[[Terms], Array], count: int, rng: np.random.Generator) -> Array:
         """Draw `count` square-plot points from a rate that is linear in the terms."""
-        return SQUARE_GRID.sample(lambda points: rate(self.square_terms(points)), rate(self.table), count, rng)
+        return SQUARE_GRID.sample(
+            lambda points: rate(self.square_terms(points)), rate(self.table), count, rng, self._is_resolved
+        )

@@ -48,12 +48,21 @@ class Grid:
         """A table with the second coordinate reversed."""
         return table.reshape(self.shape)[:, ::-1].ravel()
 
-    def sample(self, density: Callable[[Array], Array], table: Array, count: int, rng: np.random.Generator) -> Array:
+    def sample(
+        self,
+        density: Callable[[Array], Array],
+        table: Array,
+        count: int,
+        rng: np.random.Generator,
+        is_resolved: bool = False,
+    ) -> Array:
         """Draw `count` points from an unnormalised density, given its `table` at the cell centres.
 
         The table only shapes the envelope for accept–reject, so the points follow the density
         itself and not its histogram. Where the density pierces the envelope, a point is repeated
-        in proportion, which keeps even that region's share right. Where the table is smooth it also gives
+        in proportion, which keeps even that region's share right.
+
+        If nothing can hide between the centres, the density `is_resolved`. A smooth table then also gives
         a floor, below which a point is accepted without asking the density.
         """
         from scipy.ndimage import laplace, maximum_filter, minimum_filter
@@ -64,7 +73,7 @@ class Grid:
         floors = minimum_filter(table.reshape(self.shape), size=3, mode="constant").ravel() / _ENVELOPE_MARGIN
         # Beside a cusp or a narrow ridge the density may pierce the envelope, which only an evaluation shows.
         bend = maximum_filter(np.abs(laplace(table.reshape(self.shape))), size=3).ravel()
-        floors[bend > (_ENVELOPE_MARGIN - 1) * floors] = 0
+        floors *= is_resolved & (bend < (_ENVELOPE_MARGIN - 1) * floors)
         efficiency = np.maximum(table, 0).sum() / envelope.sum()
         accepted, missing = [np.empty((0, 2))], count
         while missing > 0:
