@@ -10,7 +10,7 @@ from hepgamma import dalitz, gamma, pdf
 particles = {"ks": "KS0", "pi_plus": "piplus", "pi_minus": "piminus"}
 signs = {"Flavour": "D0_ID", "CPEven": None, "CPOdd": None, "Bu2DK": "Bu_ID"}
 *charm, b = (dalitz.read_sample(sys.argv[1], f"{t}/DecayTree", particles=particles, sign=s) for t, s in signs.items())
-inputs = gamma.learn_charm_inputs(*charm)  # K, C and S, with ten bootstrap replicas
+inputs = gamma.learn_charm_inputs(*charm)  # K, C and S, with replicas for their error
 data = [pdf.dalitz_data(b.of_sign(charge)) for charge in (+1, -1)]
 params = [zfit.Parameter(name, start) for name, start in {"r_B": 0.05, "delta_B": 1.0, "gamma": 1.0}.items()]
 

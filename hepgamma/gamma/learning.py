@@ -31,8 +31,9 @@ _RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp
 _MIN_TOYS = 3
 # In smaller samples, simulation shows the posterior's bands on K, C and S to be too narrow.
 _EVENTS_FOR_POSTERIOR = 1_000_000
-# With fewer events, a new process spends longer on loading and compiling than on training.
-_EVENTS_FOR_WORKERS = 500_000
+# With fewer events, a new process spends longer on loading and compiling than on training. With more, its copy of
+# the samples would take gigabytes.
+_EVENTS_FOR_WORKERS = 500_000, 10_000_000
 
 
 def learn_charm_inputs(
@@ -82,7 +83,11 @@ def learn_charm_inputs(
     tasks = numbered("replica", _Retraining.replica, count) | numbered("toy", _Retraining.toy, toys)
     if errors == "bayesian":
         tasks = {"posterior": partial(_Retraining.posterior, networks=nominal.networks()), **tasks}
-    if workers is None and sum(sizes) < _EVENTS_FOR_WORKERS:
+    # A user's own amplitude or efficiency function may not survive the way to another process.
+    has_own_code = type(model) is not Belle2018 or any(one.efficiency and not one.efficiency.errors for one in samples)
+    if workers is None and (
+        has_own_code or not _EVENTS_FOR_WORKERS[0] <= sum(map(len, samples)) <= _EVENTS_FOR_WORKERS[1]
+    ):
         workers = IN_PROCESS
     job = _Retraining(trainer, samples if count else [], truth)
     ran = run_replicas(job, tasks, seed, workers, None, tasks, partial(progress, "Errors and bias"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import threading
 import uuid
@@ -81,7 +82,8 @@ def run_replicas(
 
 
 def _outcomes(job: Any, tasks: Mapping[str, Task], seed: int, workers: Workers) -> Any:
-    if workers == IN_PROCESS or not tasks:
+    # A worker of someone else's pool may not start processes.
+    if workers == IN_PROCESS or not tasks or (workers is None and multiprocessing.current_process().daemon):
         return ((name, _attempt(job, task, seed, name)) for name, task in tasks.items())
     return _from_workers(job, tasks, seed, workers)
 
