@@ -46,7 +46,7 @@ def test_released_formats_load(folder):
             *mistags,
         ],
     }
-    for method in ("h-network", "three-flow"):
+    for method in ("h-network", "three-flow", "bayesian"):
         inputs = gamma.LearnedInputs.load(folder / f"{method}.npz")
         shift = expected_shift(inputs, np.array([-0.09, -0.03, 0.05, 0.08]))
         found[method] = [*np.ravel(inputs.replicas[0].square_terms(POINTS)), *shift]

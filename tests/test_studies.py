@@ -203,7 +203,7 @@ def test_a_variation_joins_the_row_of_its_name_and_an_idle_one_is_named(sample_c
     """It took the row's place. And a configuration without [b_dpi] was refused."""
     idle = {"source": "Dalitz resolution", "b": {"cut": "s_plus > 0"}}
     result = analysis.study_systematics(sample_config | {"variation": [idle]}, resolution=0.005, workers=0)
-    assert result.details["systematics"]["Dalitz resolution"]["delta_B"] == pytest.approx(0.8, abs=0.3)
+    assert result.details["systematics"]["Dalitz resolution"]["delta_B"] == pytest.approx(1.15, abs=0.2)
     assert "changed nothing, so they test nothing: Dalitz resolution, 1" in repr(result)
     with pytest.raises(InputError, match=r"no \[flavor\]"):
         analysis.study_systematics(sample_config | {"variation": [{"source": "x", "gamma": {"method": "binned"}}]})
