@@ -65,15 +65,12 @@ class Grid:
         If nothing can hide between the centres, the density `is_resolved`. A smooth table then also gives
         a floor, below which a point is accepted without asking the density.
         """
-        from scipy.ndimage import laplace, maximum_filter, minimum_filter
+        from scipy.ndimage import maximum_filter
 
         if not (np.all(np.isfinite(table)) and table.max() > 0):
             raise ValueError("Cannot sample: the density must be finite, and positive somewhere.")
         envelope = _ENVELOPE_MARGIN * maximum_filter(np.maximum(table, 0).reshape(self.shape), size=3).ravel()
-        floors = minimum_filter(table.reshape(self.shape), size=3, mode="constant").ravel() / _ENVELOPE_MARGIN
-        # Beside a cusp or a narrow ridge the density may pierce the envelope, which only an evaluation shows.
-        bend = maximum_filter(np.abs(laplace(table.reshape(self.shape))), size=3).ravel()
-        floors *= is_resolved & (bend < (_ENVELOPE_MARGIN - 1) * floors)
+        floors = self._floors(table) if is_resolved else np.zeros(self.size)
         efficiency = np.maximum(table, 0).sum() / envelope.sum()
         accepted, missing = [np.empty((0, 2))], count
         while missing > 0:
@@ -87,3 +84,11 @@ class Grid:
             accepted.append(np.repeat(points, copies.astype(int), axis=0)[:missing])
             missing -= len(accepted[-1])
         return np.concatenate(accepted)
+
+    def _floors(self, table: Array) -> Array:
+        from scipy.ndimage import laplace, maximum_filter, minimum_filter
+
+        floors = minimum_filter(table.reshape(self.shape), size=3, mode="constant").ravel() / _ENVELOPE_MARGIN
+        # Beside a cusp or a narrow ridge the density may pierce the envelope, which only an evaluation shows.
+        bend = maximum_filter(np.abs(laplace(table.reshape(self.shape))), size=3).ravel()
+        return floors * (bend < (_ENVELOPE_MARGIN - 1) * floors)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import TypeAlias
+
+import psutil
 
 from hepgamma.errors import InputError, import_extra
 from hepgamma.io.memory import available_memory
@@ -61,11 +66,6 @@ def executor_of(workers: Workers, tasks: int) -> Iterator[Executor]:
 
 def _follow_parent() -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-    import os
-    import signal
-    import threading
-
-    import psutil
 
     def watch() -> None:
         psutil.wait_procs([psutil.Process(os.getppid())])

@@ -88,7 +88,7 @@ def study_closure(
         "Share of decays at which the flows cover the true density": _coverage_table(coverage),
     } | ({"Bayesian flows": _bayesian_table(bayesian)} if bayesian else {})
     details = {"methods": methods, "coverage": coverage, "bayesian": bayesian, "failed_fits": failed}
-    estimates = {method: _means(method, found) for method, found in fits.items()}
+    estimates = {method: _means(method, summary) for method, summary in methods.items()}
     return study.finish(StudyResult("Closure study", estimates, tables, details, _notes(chosen, failed), figures))
 
 
@@ -115,8 +115,7 @@ def _summary(fits: Array, reference: Array) -> dict[str, dict[str, float]]:
     return {name: {key: row[index].item() for key, row in found.items()} for index, name in enumerate(POLAR)}
 
 
-def _means(method: str, fits: Array) -> Estimate:
-    summary = _summary(fits, fits[0])
+def _means(method: str, summary: Mapping[str, Mapping[str, float]]) -> Estimate:
     mean, fit, flow = (
         np.array([summary[name][key] for name in POLAR]) / _UNITS for key in ("mean", "sigma_fit", "sigma_flow")
     )
