@@ -10,5 +10,6 @@ from . import stats as stats
 from . import tagging as tagging
 from .errors import FitError as FitError
 from .errors import InputError as InputError
+from .errors import ResultWarning as ResultWarning
 
 __version__: str

@@ -7,6 +7,7 @@ import pytest
 from hepgamma import dalitz, gamma, simulate, tagging
 
 os.environ.setdefault("ZFIT_DISABLE_TF_WARNINGS", "1")
+os.environ["HEPGAMMA_TRACEBACK"] = "1"  # so that no fault passes for a refusal
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("quick")
 

@@ -8,7 +8,7 @@ from .demo import demo_sin2phi1 as demo_sin2phi1
 from .gamma import measure_charm as measure_charm
 from .gamma import measure_gamma as measure_gamma
 from .gamma_result import GammaResult as GammaResult
-from .inspection import inspect_files as inspect_files
+from .inspection.listing import inspect_files as inspect_files
 from .simulation import simulate_dalitz as simulate_dalitz
 from .studies.closure import study_closure as study_closure
 from .studies.ensembles import study_bootstrap as study_bootstrap

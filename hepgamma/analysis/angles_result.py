@@ -14,10 +14,10 @@ from hepgamma.gamma.intervals import ONE_SIGMA, TWO_SIGMA, Scan
 from hepgamma.gamma.rates import POLAR
 from hepgamma.stats.blinding import offset
 from hepgamma.stats.estimate import Estimate
+from hepgamma.validity import Validity
 
 # Nearer to zero than this many errors, r_B makes the profile likelihood's intervals too short.
 _PROFILE_SIGNIFICANCE, _DEFAULT_TOYS = 5.0, 2000
-_MAX_TENSION = 4.0
 _SYMBOLS = {"gamma": "γ", "delta_B": "δ_B", "r_B": "r_B"}
 
 
@@ -31,6 +31,11 @@ class AnglesResult(Result):
     @abstractmethod
     def _settings(self) -> tuple[int | None, int, str | None]:
         """The toys that were asked for, their seed, and the phrase that blinds the result."""
+
+    @property
+    def validity(self) -> Validity:
+        """That of the fit, and of all that it was made from."""
+        return self._fit.validity
 
     @property
     def fit(self) -> GammaFit | Estimate:
@@ -62,6 +67,14 @@ class AnglesResult(Result):
         is_clear = fit.polar is not None and fit.value("r_B") > _PROFILE_SIGNIFICANCE * fit.error("r_B")
         return {name: fit.profile.scan(name, toys or (0 if is_clear else _DEFAULT_TOYS), seed) for name in POLAR}
 
+    def _angle_details(self) -> dict[str, Any]:
+        """The entries of result.json that a measurement and a combination share."""
+        return {
+            "intervals": self.intervals(),
+            "goodness_of_fit": self._fit.goodness and self._fit.goodness._asdict(),
+            "event_sketches": [sketch.to_text() for sketch in self._fit.cartesian.events],
+        }
+
     def _angle_notes(self) -> list[str]:
         spans = []
         for name, entry in reversed(self.intervals().items()):
@@ -80,11 +93,6 @@ class AnglesResult(Result):
         notes = [f"The 68.3% intervals from {how} have {', '.join(spans)}."]
         if self._fit.polar is None:
             notes.append(f"{NO_ANGLES} The intervals from toys hold there too.")
-        elif self._fit.radius_tension > _MAX_TENSION:
-            notes.append(
-                f"DO NOT QUOTE: B+ and B− differ in r_B by {self._fit.radius_tension:.1f} errors, and γ assumes one "
-                "value. Look for a background or an efficiency that depends on the charge."
-            )
         if self._settings[2]:
-            notes.append("BLIND: γ is moved by a hidden angle, and x± and y± are left out.")
+            notes.append("BLIND: γ is moved by a hidden angle, and x±, y± and the correlations are left out.")
         return notes

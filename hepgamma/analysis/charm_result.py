@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hepgamma.analysis.gamma_config import GammaConfig
 from hepgamma.analysis.result import Result
+from hepgamma.analysis.usage import Reasons, Usage
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.gamma.charm_sums import CharmSums
-from hepgamma.gamma.goodness import Goodness
 from hepgamma.stats.estimate import Estimate
+from hepgamma.stats.goodness import Goodness
+from hepgamma.validity import Validity
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
 
-POOR_FIT, _DOUBTFUL_FIT = 1e-4, 0.01
+SAVED_INPUTS = "charm-inputs.npz"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,21 +30,30 @@ class CharmResult(Result):
     goodness: Goodness
     model: AmplitudeModel
     config: GammaConfig
+    usage: Usage
 
     PLOTS = "charm-plots"
-    OPTIONAL_PLOTS = frozenset({"phase"})
+    PLOT_NAMES = ("weights", "phase")
+    FILES = (SAVED_INPUTS,)
+
+    @property
+    def validity(self) -> Validity:
+        """That of the sums, which is saved with them."""
+        return self.sums.validity
+
+    @property
+    def unused(self) -> Reasons:
+        """The keys that had no effect on the charm side."""
+        return self.usage.unused
 
     @property
     def title(self) -> str:
         """The report's heading."""
         return f"D → KS π π for the {self.sums.method} method"
 
-    @property
-    def notes(self) -> list[str]:
-        """The goodness of fit and the method."""
-        note = fit_note(self.goodness, "the samples' sums", "An efficiency or a background")
+    def _notes(self) -> list[str]:
         return [
-            note,
+            f"The fit of the samples' sums has {self.goodness}.",
             *describe_sums(self.sums),
             "The B side needs only charm-inputs.npz: `hepgamma gamma --inputs FILE`.",
         ]
@@ -58,25 +70,16 @@ class CharmResult(Result):
         return {
             "method": self.sums.method,
             "goodness_of_fit": self.goodness._asdict(),
-            "configuration": self.config.model_dump(exclude_none=True),
+            "configuration": self.usage.used,
         }
+
+    def _write_more(self, folder: Path) -> None:
+        self.sums.save(folder / SAVED_INPUTS)
 
     def _plots(self) -> list[Plot]:
         from hepgamma.report.weight_plots import weight_plots
 
         return weight_plots(self.sums, self.model)
-
-
-def fit_note(goodness: Goodness, subject: str, suspect: str) -> str:
-    """Whether a fit describes its subject and, if not, what to suspect."""
-    test = f"χ² = {goodness.chi2:.0f} for {goodness.degrees_of_freedom} degrees of freedom (p = {goodness.p_value:.2g})"
-    if goodness.p_value >= POOR_FIT:
-        doubt = f" That is low. {suspect} may differ from what was assumed." * (goodness.p_value < _DOUBTFUL_FIT)
-        return f"The fit describes {subject} with {test}.{doubt}"
-    return (
-        f"DO NOT QUOTE: the fit does not describe {subject}, with {test}. {suspect} differs from what was assumed, "
-        "and that can move γ by more than its error."
-    )
 
 
 def describe_sums(sums: CharmSums) -> list[str]:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.angles_result import AnglesResult
-from hepgamma.analysis.charm_result import fit_note
 from hepgamma.errors import InputError
-from hepgamma.gamma.combining import combine, read_with_parts
+from hepgamma.gamma.combining import Measurement, combine, read_with_parts
 from hepgamma.gamma.config import MAX_TOYS, MIN_TOYS
-from hepgamma.io.writing import prepare_folder
+from hepgamma.io.config import MAX_SEED
 from hepgamma.stats.estimate import Estimate
+from hepgamma.validity import Validity, warns
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
@@ -25,26 +27,24 @@ class CombinationResult(AnglesResult):
     """The `fit` of the `measurements` together."""
 
     measurements: Mapping[str, Estimate]
-    _parts: list[list[float]]
+    _parts: list[tuple[float, ...]]
     toys: int | None
     seed: int
 
     PLOTS = "gamma-plots"
-    OPTIONAL_PLOTS = frozenset[str]()
+    PLOT_NAMES = ("contours", "confidence", "regions")
 
     @property
     def title(self) -> str:
         """The report's heading."""
         return "γ from measured x± and y±"
 
-    @property
-    def notes(self) -> list[str]:
-        """The inputs, their agreement and the intervals."""
+    def _notes(self) -> list[str]:
         notes = [f"The inputs are {', '.join(self.measurements)}, with every error that their covariances hold."]
         if self._fit.goodness:
-            notes.append(fit_note(self._fit.goodness, "the measurements", "A convention or an error"))
             notes.append(
-                "They are taken as independent, which they are not if they share events or strong-phase inputs."
+                f"They agree with {self._fit.goodness}. They are taken as independent, which they are not if they "
+                "share strong-phase inputs."
             )
         return [*notes, *self._angle_notes()]
 
@@ -59,9 +59,8 @@ class CombinationResult(AnglesResult):
     def _details(self) -> dict[str, Any]:
         return {
             "combined": self._parts,
-            "intervals": self.intervals(),
-            "goodness_of_fit": self._fit.goodness and self._fit.goodness._asdict(),
             "configuration": {"measurements": list(self.measurements), "toys": self.toys, "seed": self.seed},
+            **self._angle_details(),
         }
 
     def _plots(self) -> list[Plot]:
@@ -70,6 +69,7 @@ class CombinationResult(AnglesResult):
         return angle_plots(self._fit, self._scans)
 
 
+@warns
 def combine_results(
     measurements: Sequence[FilePath],
     out: FilePath | None = None,
@@ -80,16 +80,52 @@ def combine_results(
     progress: Progress = no_progress,
 ) -> CombinationResult:
     """Do what `hepgamma combine` does. Each measurement is what `gamma.read_measurement` takes."""
-    if not (toys is None or MIN_TOYS <= toys <= MAX_TOYS) or seed < 0:
+    if not (toys is None or MIN_TOYS <= toys <= MAX_TOYS) or not 0 <= seed <= MAX_SEED:
         raise InputError(f"Give {MIN_TOYS} to {MAX_TOYS:,} toys, and a seed of 0 or more.")
-    if out is not None:
-        prepare_folder(out, CombinationResult.outputs(), overwrite)
-    read = [read_with_parts(path) for path in measurements]
-    estimates, parts = [estimate for estimate, _ in read], [part for _, own in read for part in own]
-    if len(set(map(tuple, parts))) < len(parts):
+    paths = [measurements] if isinstance(measurements, str | os.PathLike) else measurements
+    read = [read_with_parts(path) for path in paths]
+    parts = [part for one in read for part in one.parts]
+    if len(set(parts)) < len(parts):
         raise InputError("Give each measurement only once, also where it is part of an earlier combination.")
-    named = {os.fspath(path): estimate for path, estimate in zip(measurements, estimates, strict=True)}
-    result = CombinationResult(combine(estimates), named, parts, toys, seed)
-    if out is not None:
-        result.write(out, overwrite, progress)
+    with CombinationResult.claim(out, [one.file for one in read], overwrite) as folder:
+        independence = Validity.of_all(_judge_pair(*pair) for pair in combinations(read, 2))
+        fit = combine([one.estimate for one in read])
+        named = {os.fspath(path): one.estimate for path, one in zip(paths, read, strict=True)}
+        result = CombinationResult(fit.judged(fit.validity + independence), named, parts, toys, seed)
+        result.publish(folder, progress)
     return result
+
+
+def _judge_pair(first: Measurement, second: Measurement) -> Validity:
+    """What the records of two results tell of their independence, beyond the B decays that `combine` compares."""
+    both = f"{first.file} and {second.file}"
+    validity = Validity()
+    if not (first.estimate.events and second.estimate.events):
+        # Format 1 has no sketch of its events, only the names of their files and the counts.
+        own, others = _samples(first, "b"), _samples(second, "b")
+        if own & others:
+            raise InputError(f"{both} come from the same B decays, so their average would count them twice. Keep one.")
+        if {source for source, _ in own} & {source for source, _ in others}:
+            validity += Validity.doubtful(f"{both} read the same files, and must not share any B decays.")
+    if _charm_inputs(first) & _charm_inputs(second):
+        validity += Validity.doubtful(
+            f"{both} share their charm inputs, whose error the average takes as independent. Fit their B samples "
+            "together, as several [[b]] tables."
+        )
+    return validity
+
+
+def _samples(measurement: Measurement, key: str) -> set[tuple[str, str]]:
+    """The source and the counts of each sample that a result has read for a key of its configuration."""
+    rows = measurement.contents.get("rows")
+    if not isinstance(rows, dict):
+        return set()
+    own = [sample for name, sample in rows.items() if re.fullmatch(rf"{key}(_\d+)?", name) and isinstance(sample, dict)]
+    return {(str(sample.get("source")), f"{sample.get('used')} of {sample.get('read')}") for sample in own}
+
+
+def _charm_inputs(measurement: Measurement) -> set[Any]:
+    learning = measurement.contents.get("learning")
+    if isinstance(learning, dict) and "published" in learning:
+        return {os.path.basename(str(learning["published"]))}
+    return _samples(measurement, "cp_even")

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hepgamma._types import FilePath, Progress, no_progress
+from hepgamma.analysis.result import RESULT, inputs_of
 from hepgamma.analysis.time_results import CalibrationResult, CPResult
-from hepgamma.analysis.time_stages import CalibrationStage, CPStage
-from hepgamma.decaytime.calibration import Calibration
+from hepgamma.analysis.time_stages import CalibrationStage, CPStage, judged_cp_fit
+from hepgamma.decaytime.calibration import FILE_NAME, Calibration
 from hepgamma.decaytime.config import TimeConfig
-from hepgamma.decaytime.cp_fit import check_lifetime, fit_cp, fit_lifetime
-from hepgamma.io.writing import prepare_folder
+from hepgamma.validity import warns
 
 if TYPE_CHECKING:
     from hepgamma.decaytime.delta_e_fit import DeltaEModel
 
 
+@warns
 def calibrate_tagger(
     config: FilePath | Mapping[str, Any] | TimeConfig,
     out: FilePath | None = None,
@@ -30,20 +32,20 @@ def calibrate_tagger(
 
     `delta_e_model` replaces the built-in ΔE models with your own. `remarks` join the result's notes.
     """
-    config = TimeConfig.of(config)
-    stage = CalibrationStage(config, delta_e_model)
-    if out is not None:
-        prepare_folder(out, CalibrationResult.outputs(), overwrite)
-    sample, subtraction = stage.prepared(progress)
-    progress("Calibrating", 0)
-    calibration = stage.calibrate(sample)
-    progress("Calibrating", 1)
-    result = CalibrationResult(sample, calibration, stage.candidates, subtraction, config, remarks)
-    if out is not None:
-        result.write(out, overwrite, progress)
+    checked = TimeConfig.of(config)
+    stage = CalibrationStage(checked, delta_e_model)
+    stage.refuse_pointless_keys()
+    with CalibrationResult.claim(out, inputs_of(config, checked), overwrite) as folder:
+        sample, subtraction = stage.prepared(progress)
+        progress("Calibrating", 0)
+        calibration = stage.calibrate(sample)
+        progress("Calibrating", 1)
+        result = CalibrationResult(sample, calibration, stage.candidates, subtraction, checked, stage.usage(), remarks)
+        result.publish(folder, progress)
     return result
 
 
+@warns
 def measure_sin2phi1(
     config: FilePath | Mapping[str, Any] | TimeConfig,
     calibration: FilePath | Calibration,
@@ -55,17 +57,18 @@ def measure_sin2phi1(
     progress: Progress = no_progress,
 ) -> CPResult:
     """Do what `hepgamma sin2phi1` does. `calibration` is one, or its folder, or the name "gflat-2024"."""
-    config = TimeConfig.of(config)
-    stage = CPStage(config, delta_e_model)
-    calibration = stage.reconciled(
-        calibration if isinstance(calibration, Calibration) else Calibration.load(calibration)
-    )
-    if out is not None:
-        prepare_folder(out, CPResult.outputs(), overwrite)
-    sample, subtraction = stage.prepared(progress)
-    fits = fit_cp(sample, calibration), fit_lifetime(sample, calibration)
-    check_lifetime(fits[1], calibration, sample.source)
-    result = CPResult(sample, calibration, stage.candidates, subtraction, config, remarks, *fits)
-    if out is not None:
-        result.write(out, overwrite, progress)
+    checked = TimeConfig.of(config)
+    stage = CPStage(checked, delta_e_model)
+    stage.refuse_pointless_keys()
+    inputs = inputs_of(config, checked)
+    if not isinstance(calibration, Calibration):
+        inputs += [calibration, Path(calibration, FILE_NAME), Path(calibration, RESULT)]
+        calibration = Calibration.load(calibration)
+    usage = stage.usage(stage.keys_fitted_by(calibration))
+    calibration = stage.reconciled(calibration)
+    with CPResult.claim(out, inputs, overwrite) as folder:
+        sample, subtraction = stage.prepared(progress)
+        fit, lifetime = judged_cp_fit(sample, calibration)
+        result = CPResult(sample, calibration, stage.candidates, subtraction, checked, usage, remarks, fit, lifetime)
+        result.publish(folder, progress)
     return result

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis import simulation, time_simulation
+from hepgamma.analysis.charm_result import SAVED_INPUTS
 from hepgamma.analysis.decay_time import calibrate_tagger, measure_sin2phi1
 from hepgamma.analysis.gamma import measure_gamma
-from hepgamma.analysis.gamma_result import SAVED_INPUTS, GammaResult
+from hepgamma.analysis.gamma_result import GammaResult
+from hepgamma.analysis.result import Result
 from hepgamma.analysis.tag_side_simulation import simulate_tag_side
 from hepgamma.analysis.tagger import evaluate_tagger, train_tagger
 from hepgamma.analysis.tagger_apply import apply_tagger
 from hepgamma.analysis.time_results import CPResult
-from hepgamma.io.writing import prepare_folder
+from hepgamma.validity import warns
 
 _TAGGER_EVENTS, _TAGGER_EPOCHS = 150_000, 4
 
 
+@warns
 def demo_gamma(
     out: FilePath, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
 ) -> GammaResult:
     """Simulate ntuples into `out`/ntuples, with efficiency and background, and measure γ from them in `out`."""
-    folder = prepare_folder(out, [*GammaResult.outputs(), SAVED_INPUTS], overwrite)
+    folder = _checked(out, GammaResult, [SAVED_INPUTS], overwrite)
     config = simulation.simulate_dalitz(
         folder / "ntuples",
         cp=15_000,
@@ -39,6 +43,7 @@ def demo_gamma(
     )
 
 
+@warns
 def demo_sin2phi1(
     out: FilePath, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
 ) -> CPResult:
@@ -46,7 +51,7 @@ def demo_sin2phi1(
 
     `out` gets the CP fit's report, the trained tagger.npz, and the folders ntuples, tagger and calibration.
     """
-    folder = prepare_folder(out, [*CPResult.outputs(), "calibration", "tagger", "tagger.npz"], overwrite)
+    folder = _checked(out, CPResult, ["tagger.npz"], overwrite)
     common: dict[str, Any] = {"overwrite": overwrite, "progress": progress}
     ntuples = folder / "ntuples"
     d_pi, jpsi_ks = time_simulation.simulate_decay_time(ntuples, jpsi_kstar=0, tracks=True, seed=seed, **common)
@@ -60,3 +65,9 @@ def demo_sin2phi1(
     calibrated = calibrate_tagger(d_pi, folder / "calibration", remarks=remarks, **common)
     remarks = [time_simulation.truth_remark("jpsi_ks")]
     return measure_sin2phi1(jpsi_ks, calibrated.calibration, folder, remarks=remarks, **common)
+
+
+def _checked(out: FilePath, kind: type[Result], more: list[str], overwrite: bool) -> Path:
+    """The folder, refused at once if the last step would refuse it."""
+    with kind.claim(out, (), overwrite, more):
+        return Path(out)

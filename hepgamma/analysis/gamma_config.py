@@ -11,8 +11,9 @@ from hepgamma._types import FilePath, Preset
 from hepgamma.dalitz.config import DalitzTable, DetectorKeys, DoubleTagTable
 from hepgamma.errors import InputError
 from hepgamma.gamma.config import MAX_REPLICAS, MAX_TOYS, MIN_TOYS, CharmErrors, LearnedMethod, SumsMethod
-from hepgamma.io.config import Table, VariedTable, resolved
+from hepgamma.io.config import MAX_SEED, Table, VariedTable, resolved
 from hepgamma.io.expression import Expression
+from hepgamma.io.mangling import mangled
 from hepgamma.stats.covariance import MIN_REPLICAS
 
 Method = Literal[SumsMethod, LearnedMethod, "amplitude"]
@@ -36,7 +37,7 @@ class GammaSettings(Table):
     preset: Preset = "default"
     errors: CharmErrors | None = None
     replicas: int | None = Field(default=None, ge=MIN_REPLICAS, le=MAX_REPLICAS)
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
     inputs: str | None = None
     binning: str | None = None
     reverse_bins: bool = False
@@ -77,6 +78,13 @@ class CharmTable(DalitzTable, DetectorKeys):
     def _signal_region(self) -> Self:
         if self.sideband and not self.cut:
             raise InputError("With a `sideband`, `cut` must select the signal region.")
+        if self.sideband and self.cut:
+            in_sideband = set(map(mangled, Expression(self.sideband.cut).branches))
+            if forgotten := [name for name in Expression(self.cut).branches if mangled(name) not in in_sideband]:
+                raise InputError(
+                    f"`cut` uses {forgotten[0]}, and the sideband's cut does not, so the sideband would take rows of "
+                    "other categories. Repeat that cut in the sideband's, and check its `scale`."
+                )
         return self
 
 
@@ -111,7 +119,6 @@ class GammaConfig(VariedTable):
     cp_odd: OneOrMore[CPTable] = Field(default_factory=list)
     double_tag: DoubleTagTable | None = None
     gamma: GammaSettings = GammaSettings()
-    blind: str | None = Field(default=None, min_length=1, exclude=True)
 
     @model_validator(mode="after")
     def _signs(self) -> Self:
@@ -136,6 +143,13 @@ class GammaConfig(VariedTable):
         if not self.b:
             raise InputError("The configuration has no [b] table. For the charm side alone, run `hepgamma charm`.")
 
+    @property
+    def needs_charm_samples(self) -> bool:
+        """Whether the method makes its inputs from the charm tables."""
+        settings = self.gamma
+        is_published = settings.published and settings.method in ("binned", None)
+        return not (settings.inputs or is_published or settings.method == "amplitude")
+
     def missing_for(self, method: Method | None) -> list[str]:
         """The tables that a method needs to work from the charm samples, and that are not there."""
         if method == "amplitude" or (method in ("binned", None) and self.gamma.published):
@@ -151,12 +165,8 @@ class GammaConfig(VariedTable):
         given |= {
             name: os.fspath(path) for name, path in (("inputs", inputs), ("binning", binning)) if path is not None
         }
-        merged = GammaSettings.from_dict(self.gamma.model_dump() | given, os.getcwd(), "the options")
+        merged = GammaSettings.from_dict(self.gamma.model_dump(exclude_unset=True) | given, os.getcwd(), "the options")
         config = self.model_copy(update={"gamma": merged})
-        if binning is not None and not merged.compare and (merged.inputs or merged.method not in (None, "binned")):
-            raise InputError(
-                "A binning serves the binned method, when that works from charm samples or published values."
-            )
         if not merged.inputs and (missing := config.missing_for(merged.method)):
             raise InputError(
                 f"The configuration has no {' or '.join(missing)} table to learn from. Add the samples, reuse saved "

@@ -5,26 +5,26 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from hepgamma.analysis.angles_result import AnglesResult
-from hepgamma.analysis.charm_result import POOR_FIT, describe_sums, fit_note
+from hepgamma.analysis.charm_result import SAVED_INPUTS, describe_sums
 from hepgamma.analysis.gamma_config import GammaConfig
+from hepgamma.analysis.usage import Reasons, Usage
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample, pooled
 from hepgamma.gamma.charm_sums import CharmSums
 from hepgamma.gamma.fit import GammaFit
-from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.mass_fit import MassFit
 from hepgamma.gamma.rates import POLAR
 from hepgamma.stats.estimate import table_rows
+from hepgamma.stats.goodness import Goodness
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
-
-SAVED_INPUTS = "charm-inputs.npz"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,12 +39,30 @@ class GammaResult(AnglesResult):
     mass_fits: Mapping[str, MassFit]
     efficiencies: Mapping[str, Efficiency]
     _others: Mapping[str, GammaFit | str]
+    usage: Usage
+    saves_inputs: bool
+    """Whether the inputs are new, and so are written with the result."""
 
     PLOTS = "gamma-plots"
-    OPTIONAL_PLOTS = frozenset(
-        {"contours", "confidence", "regions", "comparison", "mass", "efficiency", "b-projections", "weights", "phase"}
-        | {"charm-dalitz", "charm-projections", "flow", "slices", "interference", "cosine", "training"}
+    PLOT_NAMES = (
+        *("contours", "confidence", "regions", "comparison", "mass", "efficiency", "b-dalitz", "b-projections"),
+        *(
+            "weights",
+            "phase",
+            "charm-dalitz",
+            "charm-projections",
+            "flow",
+            "slices",
+            "interference",
+            "cosine",
+            "training",
+        ),
     )
+
+    @property
+    def unused(self) -> Reasons:
+        """The keys that had no effect on this method."""
+        return self.usage.unused
 
     @property
     def method(self) -> str:
@@ -62,17 +80,10 @@ class GammaResult(AnglesResult):
         assert self._fit.goodness
         return self._fit.goodness
 
-    @property
-    def notes(self) -> list[str]:
-        """The goodness of fit, the intervals, the method and the limits."""
-        is_sums, learning = isinstance(self.inputs, CharmSums), self.inputs.provenance
-        suspect = "An efficiency or a background" if is_sums else "Its efficiency, its background or the D amplitude"
-        notes = [
-            *self.remarks,
-            fit_note(self.goodness, "the samples' sums" if is_sums else "the B sample", suspect),
-            *self._angle_notes(),
-            *self._candidate_notes(),
-        ]
+    def _notes(self) -> list[str]:
+        subject = "the samples' sums" if isinstance(self.inputs, CharmSums) else "the B sample"
+        notes = [*self.remarks, f"The fit of {subject} has {self.goodness}.", *self._angle_notes()]
+        learning = self.inputs.provenance
         if isinstance(self.inputs, CharmSums):
             notes += describe_sums(self.inputs)
         elif self.inputs.is_learned:
@@ -84,11 +95,9 @@ class GammaResult(AnglesResult):
             )
         else:
             notes.append(f"K, C and S are those of the {self.model.name}, whose own uncertainty is not in the error.")
-        if unused := [name for name in ("double_tag", "b_dpi") if getattr(self.config, name) and not is_sums]:
-            notes.append(f"This method does not use {' or '.join(f'[{name}]' for name in unused)}.")
         for name, other in self._others.items():
-            if isinstance(other, GammaFit) and other.goodness and other.goodness.p_value < POOR_FIT:
-                notes.append(f"The {name} method does not describe its samples, so its values are no measurement.")
+            if isinstance(other, GammaFit) and not other.valid:
+                notes.append(f"The {name} method's result is invalid, so its values are no measurement.")
         for name, fit in self.mass_fits.items():
             yields = ", ".join(f"{count:,.0f} {species}" for species, count in fit.yields.items())
             notes.append(
@@ -105,12 +114,13 @@ class GammaResult(AnglesResult):
 
     def comparison(self) -> dict[str, dict[str, dict[str, Any]]]:
         """With `compare`, the parameters from each method that gave a γ, blinded like the result's own."""
-        fits, phrase = {self.method: self._fit, **self._others} if self._others else {}, self.config.blind
-        return {
-            name: (fit.blinded(phrase) if phrase else fit).parameters()
-            for name, fit in fits.items()
-            if isinstance(fit, GammaFit) and fit.polar
-        }
+        fits, phrase = self._all_fits if self._others else {}, self.config.blind
+        return {name: (fit.blinded(phrase) if phrase else fit).parameters() for name, fit in fits.items() if fit.polar}
+
+    @property
+    def _all_fits(self) -> dict[str, GammaFit]:
+        others = {name: fit for name, fit in self._others.items() if isinstance(fit, GammaFit)}
+        return {self.method: self._fit, **others}
 
     def rows(self) -> dict[str, dict[str, Any]]:
         """The charm samples, as they were when the inputs were made, and the samples that were read."""
@@ -127,10 +137,13 @@ class GammaResult(AnglesResult):
     def _dk(self) -> DalitzSample:
         return pooled([sample for name, sample in self.samples.items() if name.rstrip("_0123456789") == "b"])
 
+    def _label(self, method: str) -> str:
+        return method if self._all_fits[method].valid else f"{method} (invalid)"
+
     def _tables(self) -> dict[str, list[list[str]]]:
         rows = [
             [
-                method,
+                self._label(method),
                 *(
                     f"{value} ± {error}"
                     for _, value, error, *_ in table_rows({name: found[name] for name in POLAR})[1:]
@@ -144,16 +157,21 @@ class GammaResult(AnglesResult):
         return {
             "method": self.method,
             "blind": bool(self.config.blind),
-            "intervals": self.intervals(),
-            "goodness_of_fit": self.goodness._asdict(),
             "comparison": self.comparison() or None,
+            "comparison_validity": {name: self._all_fits[name].validity.to_dict() for name in self.comparison()}
+            or None,
             "mass_fits": {
                 name: {"yields": fit.yields, "shapes": fit.shapes._asdict(), **fit.goodness._asdict()}
                 for name, fit in self.mass_fits.items()
             },
             "learning": {key: value for key, value in self.inputs.provenance.items() if key != "samples"} or None,
-            "configuration": self.config.model_dump(exclude_none=True),
+            "configuration": self.usage.used,
+            **self._angle_details(),
         }
+
+    def _write_more(self, folder: Path) -> None:
+        if self.saves_inputs:
+            cast("Any", self.inputs).save(folder / SAVED_INPUTS)
 
     def _plots(self) -> list[Plot]:
         from hepgamma.report.angle_plots import angle_plots, comparison_plots
@@ -162,7 +180,7 @@ class GammaResult(AnglesResult):
 
         return [
             *([] if self.config.blind else angle_plots(self._fit, self._scans)),
-            *comparison_plots(self.comparison()),
+            *comparison_plots({self._label(name): found for name, found in self.comparison().items()}),
             *detector_plots(self.mass_fits, self.efficiencies, self.model.phase_space),
             *gamma_plots(self._fit, self.inputs, self._dk, self.samples, self.model),
         ]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
 
 from hepgamma import gamma
 from hepgamma._types import Progress, no_progress
@@ -15,14 +16,18 @@ from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import pooled
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.charm_sums import CharmSums
-from hepgamma.gamma.checks import MIN_DOUBLE_TAGS, MIN_SUMMED_B_EVENTS, check_charm_samples, check_summed_b_sample
+from hepgamma.gamma.checks import (
+    MIN_DOUBLE_TAGS,
+    MIN_SUMMED_B_EVENTS,
+    check_charm_samples,
+    check_distinct,
+    check_summed_b_sample,
+)
 from hepgamma.gamma.config import LEARNED_KIND, SUMS_KIND
 from hepgamma.gamma.fit import GammaFit, fit_gamma
-from hepgamma.gamma.goodness import goodness_of_fit
 from hepgamma.gamma.weighted_fit import fit_weighted
 from hepgamma.io.archive import load_any
 from hepgamma.stats.replicas import IN_PROCESS
-from hepgamma.stats.weights import effective_size
 from hepgamma.stats.workers import Workers
 
 
@@ -36,20 +41,22 @@ class Run:
     progress: Progress = no_progress
     workers: Workers = IN_PROCESS
 
-    def method(self, remarks: list[str]) -> Method | None:
+    def method(self, remarks: list[str]) -> Method:
         """The configuration's, or the most precise unbiased one that the samples allow. Saved inputs have their own."""
-        if self.config.gamma.method or self.config.gamma.inputs:
+        if self.saved is not None:
+            return cast("Method", self.saved.method)
+        if self.config.gamma.method:
             return self.config.gamma.method
         if self.config.gamma.binning and (self.config.gamma.published or not self.config.gamma.compare):
             return "binned"
         if self.config.double_tag:
             charges = [
-                sample.of_sign(charge).event_weights
+                sample.of_sign(charge).effective_size
                 for sample in (*self.samples.dk, *self.samples.dpi)
                 for charge in (+1, -1)
             ]
-            pairs = effective_size(self.samples.double_tags.signal.event_weights)
-            if pairs >= MIN_DOUBLE_TAGS and min(map(effective_size, charges)) >= MIN_SUMMED_B_EVENTS:
+            pairs = self.samples.double_tags.signal.effective_size
+            if pairs >= MIN_DOUBLE_TAGS and min(charges) >= MIN_SUMMED_B_EVENTS:
                 return "weighted"
             remarks.append(
                 f"The weighted method needs {MIN_DOUBLE_TAGS} double tags and {MIN_SUMMED_B_EVENTS} B decays of each "
@@ -57,9 +64,15 @@ class Run:
             )
         return "h-network"
 
-    def inputs(self, method: Method | None, **changes: Any) -> Any:
+    def inputs(self, method: Method, **changes: Any) -> Any:
         """The saved inputs that the configuration names, or else new ones for this method."""
-        return self._load(self.config.gamma.inputs) if self.config.gamma.inputs else self.charm(method, **changes)
+        return self.saved if self.saved is not None else self.charm(method, **changes)
+
+    @cached_property
+    def saved(self) -> Any:
+        """The saved inputs that the configuration names, or None. The amplitude method has no use for them."""
+        settings = self.config.gamma
+        return self._load(settings.inputs) if settings.inputs and settings.method != "amplitude" else None
 
     def charm(self, method: Any, **changes: Any) -> Any:
         """What the method takes from the charm side: sums, learned inputs or the amplitude.
@@ -75,8 +88,10 @@ class Run:
             binning = self._binning() if method == "binned" else None
             if binning and settings.published:
                 return CharmSums.read_published(settings.published, binning, self.model)
+            samples = self.samples.charm
+            check_distinct([*self.samples.dk, *self.samples.dpi, samples.flavor])
             return gamma.measure_charm(
-                self.samples.charm,
+                samples,
                 method=method,
                 binning=binning,
                 amplitude=self.model,
@@ -91,6 +106,7 @@ class Run:
             raise InputError(f"The {method} method pools the CP tags of each sign, so they must share one efficiency.")
         even, odd = (pooled([tag.sample for tag in tags if tag.content == sign]) for sign in (+1, -1))
         check_charm_samples(flavor, even, odd, self.model)
+        check_distinct([*self.samples.dk, flavor, *(tag.sample for tag in tags)])
         self.progress("Training", 0)
         learning = settings.model_dump(include={"preset", "errors", "replicas", "seed"}) | {"method": method} | changes
         return gamma.learn_charm_inputs(
@@ -100,8 +116,6 @@ class Run:
     def _load(self, path: str) -> Any:
         """Saved charm inputs of either kind."""
         method = self.config.gamma.method
-        if method == "amplitude":
-            return self.model
         # Through the package, which loads TensorFlow only if it is needed.
         builders: dict[str, Any] = {
             SUMS_KIND: CharmSums.from_state,
@@ -123,20 +137,24 @@ class Run:
             )
         else:
             fit = fit_gamma(self.samples.dk, charm)
-            fit = replace(fit, goodness=goodness_of_fit(pooled(self.samples.dk), charm, fit.cartesian.values))
         self.progress("Fitting", 1)
         return fit
 
     def compare(self, done: str) -> dict[str, GammaFit | str]:
         """The fit of every other method that the configuration allows, or why it gave none."""
         found: dict[str, GammaFit | str] = {}
-        for method in METHODS:
-            if method != done and not self.config.missing_for(method):
-                try:
-                    found[method] = self.fit(self.charm(method))
-                except (InputError, FitError) as error:
-                    found[method] = str(error)
+        for method in self.compared(done):
+            try:
+                found[method] = self.fit(self.charm(method))
+            except (InputError, FitError) as error:
+                found[method] = str(error)
         return found
+
+    def compared(self, done: str) -> list[Method]:
+        """The methods that run beside the main one."""
+        if not self.config.gamma.compare:
+            return []
+        return [method for method in METHODS if method != done and not self.config.missing_for(method)]
 
     def _binning(self) -> Binning | None:
         name = self.config.gamma.binning

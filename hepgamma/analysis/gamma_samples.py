@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hepgamma._types import Progress
 from hepgamma.analysis.gamma_config import BTable, CharmTable, GammaConfig
+from hepgamma.analysis.usage import Reasons, numbered
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.config import DetectorKeys
 from hepgamma.dalitz.efficiency import Efficiency
@@ -78,6 +79,17 @@ class Samples:
 
         return CharmSamples(self.flavor, self.cp_tags, self.double_tags)
 
+    def unused_keys(self) -> Reasons:
+        """The keys of the tables read so far that turned out to have no effect."""
+        unused: Reasons = {}
+        for name, sample in self.read.items():
+            unused |= {f"{name}.{key}": reason for key, reason in sample.rows.unused_keys.items()}
+        if self._mass_model:
+            unused |= {
+                f"{name}.mass_range": "your mass model has its own range" for name, _ in _numbered("b", self._config.b)
+            }
+        return unused
+
     def replaced(self, samples: Mapping[str, Any]) -> Samples:
         """A copy in which these stand for "dk", "dpi", "flavor", "cp_tags" or "double_tags"."""
         other = copy.copy(self)
@@ -100,12 +112,14 @@ class Samples:
             return self._corrected(name, table, self._less_sideband(table))
 
     def _less_sideband(self, table: CharmTable, mass: str | None = None) -> DalitzSample:
-        sample = read_table(table, self._model.phase_space, mass)
+        # A study matches the B decays of a variation to these.
+        keep_rows = isinstance(table, BTable)
+        sample = read_table(table, self._model.phase_space, mass, keep_rows)
         if table.sideband is None:
             return sample
         beside = table.model_copy(update={"cut": f"({table.sideband.cut}) && !({table.cut})"})
         try:
-            sideband = read_table(beside, self._model.phase_space)
+            sideband = read_table(beside, self._model.phase_space, None, keep_rows)
         except InputError as error:
             raise InputError(f"In the sideband {table.sideband.cut!r}: {error}") from error
         sample.rows.adjusted["failed the cut, and subtracted as the sideband"] += len(sideband)
@@ -143,7 +157,7 @@ class Samples:
 
 
 def _numbered(key: str, tables: Sequence[Any]) -> list[tuple[str, Any]]:
-    return [(key + f"_{index + 1}" * (index > 0), table) for index, table in enumerate(tables)]
+    return [(numbered(key, index), table) for index, table in enumerate(tables)]
 
 
 def _with_own_sweights(sample: DalitzSample, model: Any, signal: Sequence[Any]) -> DalitzSample:

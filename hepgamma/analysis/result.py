@@ -1,51 +1,51 @@
-"""What every measurement's result has: result.json, report.html and the plots."""
+"""What every measurement's result has: its validity, result.json, report.html and the plots."""
 
 from __future__ import annotations
 
 import json
+import os
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
-from hepgamma.io.rows import FURTHER_CANDIDATE
-from hepgamma.io.writing import atomic_path, prepare_folder, together, write_text
+from hepgamma.analysis.usage import Reasons, unused_notes
+from hepgamma.io.config import Table
+from hepgamma.io.documents import read_json
+from hepgamma.io.ownership import is_own
+from hepgamma.io.paths import named_files
+from hepgamma.io.run_folder import RunFolder, claimed, files_in
+from hepgamma.io.writing import write_bytes, write_text
 from hepgamma.stats.estimate import Estimate, aligned, format_table, html_notes, html_table, table_rows
+from hepgamma.validity import Judged
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
 
-RESULT_FORMAT_VERSION = 1
+RESULT_FORMAT_VERSION = 2
 RESULT, REPORT = "result.json", "report.html"
 _LIBRARIES = ("numpy", "scipy", "tensorflow", "zfit", "hepstats", "uproot", "awkward", "vector")
 
 
-class Result(ABC):
-    """A finished measurement. It prints as a table with its notes."""
+class Result(Judged, ABC):
+    """A finished measurement. It prints as a table with its notes. Quote it only if it is `valid`."""
 
     PLOTS: ClassVar[str]
     """The folder of its plots."""
-    OPTIONAL_PLOTS: ClassVar[frozenset[str]]
-    """The plots that only some runs make."""
-
-    @classmethod
-    def outputs(cls) -> list[str]:
-        """The names that `write` uses."""
-        return [RESULT, REPORT, cls.PLOTS]
+    PLOT_NAMES: ClassVar[Sequence[str]]
+    """Every plot that a run may make."""
+    FILES: ClassVar[Sequence[str]] = ()
+    """What every run writes, beside the result, the report and the plots."""
 
     @property
     @abstractmethod
     def title(self) -> str:
         """The report's heading."""
-
-    @property
-    @abstractmethod
-    def notes(self) -> list[str]:
-        """What a reader must know to quote the result."""
 
     @abstractmethod
     def estimates(self) -> dict[str, Estimate]:
@@ -54,6 +54,10 @@ class Result(ABC):
     @abstractmethod
     def rows(self) -> dict[str, dict[str, Any]]:
         """For each sample, its source and what became of its rows."""
+
+    @abstractmethod
+    def _notes(self) -> list[str]:
+        """What a reader must know of the method."""
 
     @abstractmethod
     def _details(self) -> dict[str, Any]:
@@ -67,60 +71,96 @@ class Result(ABC):
         """Further tables, each with a first row of headings."""
         return {}
 
+    @property
+    def unused(self) -> Reasons:
+        """The keys of the configuration that had no effect on this run, each with the reason."""
+        return {}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know to quote the result. The warnings come first."""
+        return [*self.warnings, *unused_notes(self.unused), *self._notes()]
+
     def parameters(self) -> dict[str, dict[str, Any]]:
         """Every parameter's value, error, unit and error breakdown, with angles in degrees."""
         return {name: entry for estimate in self.estimates().values() for name, entry in estimate.parameters().items()}
 
     def to_dict(self) -> dict[str, Any]:
-        """The contents of result.json."""
+        """The contents of result.json, but for its list of `files`."""
         return {
             "format_version": RESULT_FORMAT_VERSION,
+            **self.validity.to_dict(),
             "parameters": self.parameters(),
             "covariance": {
                 kind: {"names": list(estimate.names), "matrix": estimate.covariance_in_degrees().tolist()}
                 for kind, estimate in self.estimates().items()
             },
             "notes": self.notes,
+            "unused": self.unused,
             "rows": self.rows(),
             **self._details(),
             "versions": {"hepgamma": __version__, "python": platform.python_version()}
             | {name: version(name) for name in _LIBRARIES},
         }
 
+    @classmethod
+    def outputs(cls) -> list[str]:
+        """The names of the files that a run may write."""
+        return [RESULT, REPORT, *cls.FILES, *(f"{cls.PLOTS}/{name}.png" for name in cls.PLOT_NAMES)]
+
+    @classmethod
+    @contextmanager
+    def claim(
+        cls, out: FilePath | None, inputs: Iterable[FilePath], overwrite: bool, more: Sequence[str] = ()
+    ) -> Iterator[RunFolder | None]:
+        """The folder `out`, checked before any work starts and kept for this run alone. None if there is no `out`.
+
+        Args:
+            out: Where the result is to go.
+            inputs: The files that the run reads.
+            overwrite: Whether an earlier run may be replaced.
+            more: The files that this run writes beyond the class's `outputs`.
+        """
+        if out is None:
+            yield None
+            return
+        with claimed(out, inputs) as folder:
+            earlier = earlier_result(folder.path)
+            if earlier and "files" not in earlier:
+                # Format 1 has no list of its files, and its plots and tables do not say who wrote them.
+                folder.unmarked = [*cls.outputs(), *more]
+            folder.check([*cls.outputs(), *more], overwrite)
+            yield folder
+
     def write(self, out: FilePath, overwrite: bool = False, progress: Progress = no_progress) -> None:
         """Write result.json, report.html, the plots and any other `outputs` into a folder."""
+        with self.claim(out, (), overwrite) as folder:
+            self.publish(folder, progress)
+
+    def publish(self, folder: RunFolder | None, progress: Progress = no_progress) -> None:
+        """Write all files of the run into a folder from `claim`, in place of those of any earlier run."""
+        if folder is None:
+            return
         progress("Writing the report", 0)
         from hepgamma.report.page import render_page
 
-        folder, plots = prepare_folder(out, self.outputs(), overwrite), self._plots()
-        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
-        with together():
-            for plot in plots:
-                with atomic_path(folder / self.PLOTS / f"{plot.name}.png", overwrite) as scratch:
-                    scratch.write_bytes(plot.png)
-            self._write_more(folder, overwrite)
-            page = render_page(self.title, self.notes, self._all_tables(), plots, {RESULT: text})
-            write_text(folder / REPORT, page, overwrite)
-            write_text(folder / RESULT, text + "\n", overwrite)
-        # A plot of an earlier run must not pass for one of this run, least of all a blind one.
-        for name in self.OPTIONAL_PLOTS - {plot.name for plot in plots}:
-            (folder / self.PLOTS / f"{name}.png").unlink(missing_ok=True)
+        images = {plot: plot.png(self.valid) for plot in self._plots()}
+        with folder.publishing(RESULT, earlier_files(folder)) as staging:
+            for plot, image in images.items():
+                assert plot.name in self.PLOT_NAMES, plot.name
+                write_bytes(staging / self.PLOTS / f"{plot.name}.png", image)
+            self._write_more(staging)
+            contents = self.to_dict() | {"files": [RESULT, REPORT, *files_in(staging)]}
+            contents["versions"] = contents.pop("versions")  # at the end, where `is_own` looks for it
+            text = json.dumps(contents, indent=2, ensure_ascii=False, allow_nan=False)
+            notes = self.notes[len(self.warnings) :]
+            page = render_page(self.title, self.validity, notes, self._all_tables(), images, {RESULT: text})
+            write_text(staging / REPORT, page)
+            write_text(staging / RESULT, text + "\n")
         progress("Writing the report", 1)
 
-    def _write_more(self, folder: Path, overwrite: bool) -> None:  # noqa: B027
-        """Write any further `outputs`."""
-
-    def _candidate_notes(self) -> list[str]:
-        shares = {
-            name: rows["adjusted"].get(FURTHER_CANDIDATE, 0) / max(rows["used"], 1)
-            for name, rows in self.rows().items()
-        }
-        return [
-            f"CHECK: {share:.0%} of the rows of [{name}] are further candidates of an event. The fit takes them as "
-            "independent. If they are copies of one decay, its error is too small: keep one with a cut."
-            for name, share in shares.items()
-            if share > 0.02
-        ]
+    def _write_more(self, folder: Path) -> None:
+        """Write any further `FILES`."""
 
     def _all_tables(self) -> dict[str, list[list[str]]]:
         samples = {"Samples": _sample_rows(self.rows())} if self.rows() else {}
@@ -139,6 +179,22 @@ class Result(ABC):
             *(f"{title}\n{aligned(rows)}" for title, rows in self._tables().items()),
         ]
         return "\n\n".join(filter(None, ["\n".join(samples), *tables, "\n".join(self.notes)]))
+
+
+def inputs_of(given: Any, config: Table) -> list[FilePath]:
+    """The files that a run must not replace: those that a configuration names, and the file that it was `given` as."""
+    files: list[FilePath] = [*named_files(config.model_dump(exclude_none=True))]
+    return [given, *files] if isinstance(given, str | os.PathLike) else files
+
+
+def earlier_result(folder: Path) -> dict[str, Any]:
+    """The result.json that hepgamma wrote into a folder, or nothing."""
+    return read_json(folder / RESULT) if is_own(folder / RESULT) else {}
+
+
+def earlier_files(folder: RunFolder) -> list[str]:
+    """The files of the run that a folder holds."""
+    return [*map(str, earlier_result(folder.path).get("files", ())), *folder.unmarked]
 
 
 def _sample_rows(samples: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:

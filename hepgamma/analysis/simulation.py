@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,10 @@ from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import InputError
 from hepgamma.gamma.mass_fit import Decay
-from hepgamma.io.writing import prepare_folder, write_text, write_tree
+from hepgamma.io.config import MAX_SEED
+from hepgamma.io.ownership import signed
+from hepgamma.io.run_folder import claimed
+from hepgamma.io.writing import write_text, write_tree
 from hepgamma.simulate.candidates import MAX_BACKGROUND, b_candidates, detected, phase_space_decays, sloped_efficiency
 from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, b_decays, cp_tags, double_tags, flavor_tags
 
@@ -27,6 +31,7 @@ CHUNK = 1_000_000
 _TREE = "DecayTree"
 _PARTICLES = {"ks": "KS0", "pi_plus": "piplus", "pi_minus": "piminus"}
 _SIGNS = {"flavor": ("D0_ID", 421), "b": ("Bu_ID", 521), "b_dpi": ("Bu_ID", 521)}
+_BACHELORS = {"b": 321, "b_dpi": 211}
 _MASS, _FLAT_EVENTS = "Bu_M", 500_000
 
 
@@ -61,7 +66,8 @@ def simulate_dalitz(
     check_counts(counts, seed)
     if not (0 <= r_b <= 1 and 0 <= background <= MAX_BACKGROUND and math.isfinite(delta_b + gamma)):
         raise InputError(f"r_B must be from 0 to 1, the background from 0 to {MAX_BACKGROUND}, and the angles finite.")
-    folder = prepare_folder(out, [CONFIG, *(f"{name}.root" for name, count in counts.items() if count)], overwrite)
+    if (background and not (b or b_dpi)) or not any(count for name, count in counts.items() if name != "efficiency"):
+        raise InputError("`background` needs B decays, and `efficiency` a sample to apply it to. Ask for some events.")
     model = amplitude or Belle2018()
     slope = sloped_efficiency() if efficiency else None
     draws: dict[str, Callable[..., Any]] = {
@@ -90,24 +96,35 @@ def simulate_dalitz(
             events = generate(name, min(CHUNK, counts[name] - start), rng)
             yield _branches(name, events, orientations if momenta else None)
 
-    for stream, name in enumerate(counts):
-        if counts[name]:
-            write_tree(folder / f"{name}.root", _TREE, chunks(name, stream), overwrite)
     tables = {name: _table(name, momenta) for name, count in counts.items() if count}
     simulated = {"efficiency": tables.pop("efficiency")} if efficiency else {}
     for name, table in tables.items():
         table |= simulated | ({"mass": _MASS} if background and name in ("b", "b_dpi") else {})
-    write_text(folder / CONFIG, f"# {truth_remark(r_b, delta_b, gamma)}\n\n{tomli_w.dumps(tables)}", overwrite)
+    text = signed(f"# {truth_remark(r_b, delta_b, gamma)}\n\n{tomli_w.dumps(tables)}", "# {}")
+    with claimed(out) as folder:
+        folder.check([CONFIG, *(f"{name}.root" for name, count in counts.items() if count)], overwrite)
+        with folder.publishing(CONFIG, [f"{name}.root" for name in counts] if overwrite else []) as staging:
+            for stream, name in enumerate(counts):
+                if counts[name]:
+                    write_tree(staging / f"{name}.root", _TREE, chunks(name, stream))
+            write_text(staging / CONFIG, text)
     progress("Simulating", 1)
-    return folder / CONFIG
+    return folder.path / CONFIG
 
 
 def check_counts(counts: Mapping[Any, int], seed: int) -> None:
     """Refuse sample sizes or a seed that cannot be simulated."""
-    if not all(0 <= count <= MAX_EVENTS for count in counts.values()) or not any(counts.values()):
+    if not all(isinstance(count, Integral) and 0 <= count <= MAX_EVENTS for count in counts.values()) or not any(
+        counts.values()
+    ):
         raise InputError(f"Each sample can have 0 to {MAX_EVENTS:,} events, and one must have some; got {counts}.")
-    if seed < 0:
-        raise InputError(f"The seed must be 0 or more, not {seed}.")
+    check_seed(seed)
+
+
+def check_seed(seed: int) -> None:
+    """Refuse a seed that starts no stream of random numbers."""
+    if not (isinstance(seed, Integral) and 0 <= seed <= MAX_SEED):
+        raise InputError(f"The seed must be a whole number from 0 to 2⁶³ − 1, not {seed}.")
 
 
 def truth_remark(r_b: float = R_B, delta_b: float = DELTA_B, gamma: float = GAMMA) -> str:
@@ -128,6 +145,8 @@ def _branches(name: str, events: Any, orientations: np.random.Generator | None) 
     if name in _SIGNS:
         branch, code = _SIGNS[name]
         branches[branch] = code * events.sign.astype(np.int32)
+    if name in _BACHELORS:
+        branches["bachelor_ID"] = _BACHELORS[name] * events.sign.astype(np.int32)
     return branches if events.mass is None else branches | {_MASS: events.mass * (1000 if orientations else 1)}
 
 

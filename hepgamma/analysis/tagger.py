@@ -10,17 +10,27 @@ import numpy as np
 from hepgamma._types import Array, FilePath, Progress, no_progress
 from hepgamma.analysis.tagger_result import TaggerResult
 from hepgamma.errors import InputError
-from hepgamma.io.paths import joint_label
-from hepgamma.io.writing import prepare_files, prepare_folder
+from hepgamma.io.paths import files_of, joint_label
+from hepgamma.io.writing import prepare_files
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.performance import measure_performance
-from hepgamma.tagging.reading import Counts, Data, count_flavors, ntuples_of, require_both_labels
+from hepgamma.tagging.reading import (
+    Counts,
+    Data,
+    count_flavors,
+    event_fingerprints,
+    ntuples_of,
+    refuse_copies,
+    require_both_labels,
+)
 from hepgamma.tagging.tagger import Tagger
 from hepgamma.tagging.training import train_tagger as train_tagger
+from hepgamma.validity import warns
 
 MAX_COMPARED = 3
 
 
+@warns
 def evaluate_tagger(
     model: FilePath | Tagger,
     data: Data,
@@ -38,9 +48,26 @@ def evaluate_tagger(
     """Count a tagger's right and wrong tags on simulated events, beside those of the taggers to `compare`."""
     if len(compare) > MAX_COMPARED:
         raise InputError(f"At most {MAX_COMPARED} taggers can be compared with one.")
-    if out is not None:
-        prepare_folder(out, TaggerResult.outputs(), overwrite)
-    taggers, sources = [Tagger.of(one) for one in (model, *compare)], list(_sources(data, tree))
+    inputs = [*files_of(data), *(path for one in (model, *compare) for path in _paths(one))]
+    with TaggerResult.claim(out, inputs, overwrite) as folder:
+        taggers = [Tagger.of(one) for one in (model, *compare)]
+        result = _evaluated(taggers, data, tree, cut, flavor, columns, remarks, progress)
+        result.publish(folder, progress)
+    return result
+
+
+def _evaluated(
+    taggers: Sequence[Tagger],
+    data: Data,
+    tree: str | None,
+    cut: str | None,
+    flavor: str | None,
+    columns: Mapping[str, str] | None,
+    remarks: Sequence[str],
+    progress: Progress,
+) -> TaggerResult:
+    """The first tagger's result, with the others beside it."""
+    sources = list(_sources(data, tree))
     source, entries = joint_label([s[0] for s in sources]), sum(s[1] for s in sources)
     flavor = flavor or taggers[0].record["recipe"]["flavor"]
     outputs: dict[str, list[Array]] = {}
@@ -52,19 +79,22 @@ def evaluate_tagger(
         inputs = (*tagger.inputs.tracks, *tagger.inputs.event)
         own_columns = {name: branch for name, branch in (columns or {}).items() if not number or name in inputs}
         counts, flavors, contents = Counts(), [np.zeros(0)], []
+        fingerprints = [np.zeros(0, np.uint64)]
         for ntuple in ntuples_of(data, tree):
             for events in tagger.read(ntuple, counts, own_columns, flavor=flavor, cut=cut, labelled=True):
                 for name, judge in judges.items():
                     outputs[name].append(judge.qr(events))
                 flavors.append(events.columns["flavor"])
                 contents.append(_contents(events))
+                fingerprints.append(event_fingerprints(events))
                 progress("Tagging", (number + counts.events.read / entries) / len(taggers))
         read.append((counts, np.concatenate(flavors), contents))
         require_both_labels(count_flavors(read[-1][1]), source, counts.events)
+        refuse_copies(np.concatenate(fingerprints), source)
     counts, truth, contents = read[0]
     others = {name: measure_performance(np.concatenate(parts), truth) for name, parts in outputs.items()}
     seen = [label for label, _, identity in sources if any(identity in one.record["sources"] for one in taggers)]
-    result = TaggerResult(
+    return TaggerResult(
         taggers[0],
         others.pop(taggers[0].model),
         others,
@@ -72,17 +102,9 @@ def evaluate_tagger(
         source,
         counts,
         {"tree": tree, "cut": cut, "flavor": flavor, "columns": dict(columns or {})},
-        [
-            *remarks,
-            *(
-                f"{label} was used in the training. Events that a tagger has seen overstate its power."
-                for label in seen
-            ),
-        ],
+        remarks,
+        seen,
     )
-    if out is not None:
-        result.write(out, overwrite, progress)
-    return result
 
 
 def export_tagger(

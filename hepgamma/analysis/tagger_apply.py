@@ -10,20 +10,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hepgamma._types import Array, FilePath, Progress, no_progress
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
-from hepgamma.io.files import FRIEND_OF, open_ntuple
+from hepgamma.io.files import open_ntuple
 from hepgamma.io.ntuple import Ntuple
-from hepgamma.io.paths import fingerprints, is_url, require_files
+from hepgamma.io.ownership import FRIEND_OF
+from hepgamma.io.paths import checksums, is_url, require_files
 from hepgamma.io.rows import RowCounts
 from hepgamma.io.workspace import Workspace
-from hepgamma.io.writing import prepare_files, write_tree
+from hepgamma.io.writing import prepare_files, refuse_existing, write_tree
 from hepgamma.stats.replicas import IN_PROCESS, Task, run_replicas
-from hepgamma.stats.workers import Workers
+from hepgamma.stats.workers import Workers, check_workers
 from hepgamma.tagging.reading import Counts, ntuples_of
 from hepgamma.tagging.tagger import Tagger
 
@@ -54,40 +56,47 @@ def apply_tagger(
     friends = _friend_paths(files, Path(out))
     if not branch.isidentifier():
         raise InputError(f"{branch!r} is no name for a branch. Use letters, digits and underscores.")
-    unfinished = Path(out, _UNFINISHED)
+    check_workers(workers)
     inputs = [*files, *([] if isinstance(model, Tagger) else [model])]
-    prepare_files(friends, inputs, overwrite or any(unfinished.glob("*.npz")))
+    # Whether a friend may be replaced is settled below, where it is known whether this run resumes another.
+    prepare_files(friends, inputs, overwrite=True)
     tagger = Tagger.of(model)
     entries = sum(ntuple.entries for ntuple in ntuples_of(files, tree))
     if workers is None and (len(files) == 1 or entries < _EVENTS_FOR_WORKERS):
         workers = IN_PROCESS
     job = _Tagging(tagger.state(), tree, dict(columns or {}), branch)
-    workspace = None
-    if len(files) > 1:
-        options = {"tagger": _checksum(job.state), "tree": tree, "columns": job.columns, "branch": branch}
-        workspace = Workspace(
-            unfinished, options | {"files": files, "contents": fingerprints({"files": files})}, overwrite
-        )
-    elif workers == IN_PROCESS:
-        job = replace(job, progress=progress)
-
-    tasks: dict[str, Task] = {}
-    for index, (file, friend) in enumerate(zip(files, friends, strict=True)):
-        tasks[f"file-{index}"] = partial(
+    tasks: dict[str, Task] = {
+        f"file-{index}": partial(
             _Tagging.run, file=file if is_url(file) else os.path.abspath(file), friend=friend.absolute()
         )
-        if workspace and not friend.exists():
-            workspace.discard(f"file-{index}")
-    ran = run_replicas(
-        job, tasks, 0, workers, workspace, tasks if len(files) == 1 else (), partial(progress, "Tagging")
-    )
-    if ran.failures:
-        raise InputError(
-            f"{len(ran.failures)} of the {len(files)} files got no new friend, and the others did. An earlier "
-            "friend of theirs is still there.\n" + "\n".join(list(ran.failures.values())[:5])
-        )
-    if workspace:
-        workspace.remove()
+        for index, (file, friend) in enumerate(zip(files, friends, strict=True))
+    }
+    report = partial(progress, "Tagging")
+    if len(files) == 1:
+        refuse_existing(friends[0], overwrite)
+        job = replace(job, progress=progress) if workers == IN_PROCESS else job
+        ran = run_replicas(job, tasks, 0, workers, None, tasks, report)
+    else:
+        description: dict[str, Any] = {
+            "tagger": _checksum(job.state),
+            "tree": tree,
+            "columns": job.columns,
+            "branch": branch,
+        }
+        description |= {"files": files, "contents": checksums({"files": files})}
+        with Workspace(Path(out, _UNFINISHED), description, overwrite) as workspace:
+            for name, friend in zip(tasks, friends, strict=True):
+                refuse_existing(friend, overwrite or workspace.is_resumed)
+                if not friend.exists():
+                    workspace.discard(name)
+            workspace.begin()
+            ran = run_replicas(job, tasks, 0, workers, workspace, (), report)
+            if ran.failures:
+                raise InputError(
+                    f"{len(ran.failures)} of the {len(files)} files got no new friend, and the others did. An earlier "
+                    f"friend of theirs is still there. The first: {next(iter(ran.failures.values()))}"
+                )
+            workspace.remove()
     return {
         friend: Counts(
             *(RowCounts(read, Counter(dropped), Counter(adjusted)) for read, dropped, adjusted in state["counts"])

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from hepgamma._types import Array
 from hepgamma.analysis.result import Result
 from hepgamma.stats.estimate import Estimate
 from hepgamma.tagging.performance import Performance
 from hepgamma.tagging.reading import Counts
 from hepgamma.tagging.tagger import Tagger
+from hepgamma.validity import Validity
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
@@ -33,18 +32,32 @@ class TaggerResult(Result):
     counts: Counts
     options: Mapping[str, Any]
     remarks: Sequence[str]
+    seen: Sequence[str]
+    """The sources that a tagger was trained on."""
 
     PLOTS: ClassVar[str] = "plots"
-    OPTIONAL_PLOTS: ClassVar[frozenset[str]] = frozenset({"qr-by-contents", "losses"})
+    PLOT_NAMES = ("qr", "calibration", "qr-by-contents", "losses")
+
+    @property
+    def validity(self) -> Validity:
+        """That of the tagger, and of the events that it is judged on."""
+        seen = (
+            Validity.doubtful(f"{label} was used in the training. Events that a tagger has seen overstate its power.")
+            for label in self.seen
+        )
+        return (
+            self.performance.validity
+            + self.counts.events.validity(self.source)
+            + self.tagger.validity
+            + Validity.of_all(seen)
+        )
 
     @property
     def title(self) -> str:
         """The report's heading."""
         return f"The {self.tagger.model} flavour tagger"
 
-    @property
-    def notes(self) -> list[str]:
-        """What a reader must know to quote the result."""
+    def _notes(self) -> list[str]:
         notes = [*self.remarks, "The rates are counted against the true flavour. For data, use `hepgamma calibrate`."]
         for name, other in self._comparisons().items():
             gain = (
@@ -54,11 +67,6 @@ class TaggerResult(Result):
             )
             notes.append(
                 f"The {name} tagger has a tagging power of {other['tagging_power']:.4f} on these events.{gain}"
-            )
-        if np.mean(self.performance.qr * self.performance.flavor) < 0:
-            notes.append(
-                "DO NOT QUOTE: most tags are wrong, so the true flavour looks reversed. It must be +1 where the tag "
-                "side is a B0, and not the signal side."
             )
         gaps = self.performance.miscalibration()
         if off := [str(index) for index, (gap, error) in gaps.items() if abs(gap) > max(_MAX_GAP, _MAX_PULL * error)]:

@@ -16,7 +16,9 @@ from hepgamma.analysis.simulation import CHUNK, check_counts
 from hepgamma.decaytime.config import Channel
 from hepgamma.decaytime.tagging import Tagging
 from hepgamma.errors import InputError
-from hepgamma.io.writing import prepare_folder, write_text, write_tree
+from hepgamma.io.ownership import signed
+from hepgamma.io.run_folder import claimed
+from hepgamma.io.writing import write_text, write_tree
 from hepgamma.simulate.decay_time import BB, MISID, MODES, SIGNAL, C, S, b0_candidates, default_truth
 
 CONFIGS: dict[Channel, str] = {"d_pi": "calibrate.toml", "jpsi_ks": "sin2phi1.toml", "jpsi_kstar": "null-test.toml"}
@@ -61,10 +63,7 @@ def simulate_decay_time(
     sizes = {(channel, f"{channel}.root"): count for channel, count in counts.items() if count}
     configs = {channel: CONFIGS[channel] for channel, _ in sizes}
     sizes |= {(channel, f"{channel}-simulation.root"): _SHAPE_EVENTS for channel in configs if background}
-    folder, truth = (
-        prepare_folder(out, [*configs.values(), *(file for _, file in sizes)], overwrite),
-        default_truth(s, c, b_motion),
-    )
+    truth = default_truth(s, c, b_motion)
     if tracks:
         # With a perfect tagger the sign of qr is the tag's true flavour.
         truth = replace(truth, tagging=Tagging([0.0], [0.0], [0.0], (0.0, 1.0)))
@@ -80,14 +79,18 @@ def simulate_decay_time(
                 chunk |= _tag_sides(np.sign(chunk.pop(_BRANCHES["qr"])), rng)
             yield chunk
 
-    for index, (channel, file) in enumerate(sizes):
-        progress("Simulating", index / len(sizes))
-        write_tree(folder / file, "tree", chunks(channel, file), overwrite)
-    for channel, name in configs.items():
-        tables = tomli_w.dumps(_tables(channel, background, b_motion, tracks))
-        write_text(folder / name, f"# {truth_remark(channel, s, c, tracks)}\n\n{tables}", overwrite)
+    with claimed(out) as folder:
+        folder.check([*configs.values(), *(file for _, file in sizes)], overwrite)
+        earlier = [f"{channel}-simulation.root" for channel in configs] if overwrite else []
+        with folder.publishing(next(iter(configs.values())), earlier) as staging:
+            for index, (channel, file) in enumerate(sizes):
+                progress("Simulating", index / len(sizes))
+                write_tree(staging / file, "tree", chunks(channel, file))
+            for channel, name in configs.items():
+                tables = tomli_w.dumps(_tables(channel, background, b_motion, tracks))
+                write_text(staging / name, signed(f"# {truth_remark(channel, s, c, tracks)}\n\n{tables}", "# {}"))
     progress("Simulating", 1)
-    return [folder / name for name in configs.values()]
+    return [folder.path / name for name in configs.values()]
 
 
 def truth_remark(channel: Channel, s: float = S, c: float = C, tracks: bool = False) -> str:

@@ -6,15 +6,24 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hepgamma._types import Progress, no_progress
+from hepgamma.analysis.usage import Reasons, Usage, refuse_keys
 from hepgamma.decaytime.calibration import Calibration
 from hepgamma.decaytime.calibration_fit import calibrate
 from hepgamma.decaytime.config import Channel, TimeConfig
 from hepgamma.decaytime.convolution import Mixing
+from hepgamma.decaytime.cp_fit import fit_cp, fit_lifetime, judge_lifetime
 from hepgamma.decaytime.reading import Candidates, read_candidates, read_simulated
 from hepgamma.decaytime.resolution import FITTED_RESOLUTION, Resolution
 from hepgamma.decaytime.sample import TimeSample, require_both_flavors
+from hepgamma.decaytime.selection import WINDOWS
 from hepgamma.errors import InputError
+from hepgamma.mistag import r_bin
+from hepgamma.stats.blinding import blinded, offset
+from hepgamma.stats.estimate import Estimate
+from hepgamma.validity import VALID, Validity
 
 if TYPE_CHECKING:
     from hepgamma.decaytime.delta_e_fit import DeltaEModel
@@ -22,7 +31,13 @@ if TYPE_CHECKING:
     from hepgamma.decaytime.subtraction import Subtraction
 
 _MIXING_KEYS = {"tau", "delta_m", "b_motion"}
-_CALIBRATION_KEYS = {"r_edges", "mistag", "a_sig", "binned", "sigma_bins", "fit_delta_m"}
+_CALIBRATION_KEYS = {"r_edges", "mistag", "a_sig", "binned", "fit_delta_m"}
+_MAX_R_MISMATCH = 0.2  # the share of events that would have to change their r bin
+# What only `hepgamma calibrate` uses.
+_CALIBRATE_ONLY = (
+    *("model.a_sig", "model.binned", "model.sigma_bins", "model.fit_delta_m"),
+    *("data.columns.q_sig", "simulation.misid", "simulation.bb"),
+)
 
 
 class Stage:
@@ -31,11 +46,37 @@ class Stage:
     channel: Channel
 
     def __init__(self, config: TimeConfig, own_model: DeltaEModel | None = None) -> None:
+        self._given, self._own_model = config, own_model
         if own_model is not None:
             if not config.data.columns.delta_e:
                 raise InputError("A ΔE model needs delta_e in data.columns.")
             config = config.changed({"model": {"delta_e_range": own_model.limits}})
-        self.config, self._own_model = config, own_model
+        self.config = config
+
+    def refuse_pointless_keys(self) -> None:
+        """Refuse the keys that neither `calibrate` nor `sin2phi1` could use in this configuration."""
+        config, pointless = self._given, {}
+        if not config.model.binned:
+            pointless["model.sigma_bins"] = "the fit is not `binned`"
+        if not config.data.columns.delta_e:
+            pointless["model.delta_e_range"] = "data.columns has no delta_e"
+        if config.model.channel == "d_pi":
+            pointless["model.cp_eigenvalue"] = "D(*)π is no CP eigenstate"
+        if not config.data.columns.q_sig:
+            pointless |= dict.fromkeys(_CALIBRATE_ONLY, "only `hepgamma calibrate` uses it")
+        refuse_keys(config, pointless)
+
+    def usage(self, more: Reasons | None = None, has_variations: bool = False) -> Usage:
+        """What this stage uses of its configuration. `more` has further keys that it does not."""
+        idle = self._idle_keys() | (more or {})
+        if not self.config.model.preset_cuts:
+            idle |= {f"data.columns.{name}": "preset_cuts is false" for name in ("mbc", *WINDOWS)}
+        if self._own_model:
+            idle |= dict.fromkeys(("simulation", "model.delta_e_range"), "the ΔE model is your own")
+        return Usage.of(self._given, idle, has_variations)
+
+    def _idle_keys(self) -> Reasons:
+        raise NotImplementedError
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -48,7 +89,7 @@ class Stage:
     def simulated(self) -> Simulated:
         """What fixes the ΔE shapes. It is empty without a `[simulation]`."""
         table, components = self.config.simulation, {"signal", "misid", "bb"} if self.channel == "d_pi" else {"signal"}
-        if table is None:
+        if table is None or self._own_model:
             return {}
         cuts = table.model_dump(include=components, exclude_none=True)
         return read_simulated(self.config, table, cuts, self.candidates.delta_e_limits)
@@ -73,7 +114,10 @@ class Stage:
         progress("Reading", 0)
         candidates, _ = self.candidates, self.simulated
         progress("Reading", 1)
-        return self.subtracted(candidates, progress=progress)
+        sample, subtraction = self.subtracted(candidates, progress=progress)
+        if subtraction:
+            sample = replace(sample, validity=sample.validity + subtraction.judge_independence(sample))
+        return sample, subtraction
 
     def subtracted(
         self, candidates: Candidates, model: DeltaEModel | None = None, progress: Progress = no_progress
@@ -82,11 +126,14 @@ class Stage:
         if candidates.delta_e is None:
             return candidates.sample, None
         progress("Fitting ΔE", 0)
+        sample = candidates.sample
         subtraction = (model or self.model).subtract(
-            candidates.delta_e, candidates.sample.weights, candidates.sideband, candidates.is_replica
+            candidates.delta_e, sample.weights, candidates.sideband, candidates.is_replica, sample.event
         )
         progress("Fitting ΔE", 1)
-        return replace(candidates.sample, weights=subtraction.weights), subtraction
+        return replace(
+            sample, weights=subtraction.weights, validity=sample.validity + subtraction.validity
+        ), subtraction
 
 
 class CalibrationStage(Stage):
@@ -98,8 +145,16 @@ class CalibrationStage(Stage):
                 "A calibration needs flavour-specific decays: give q_sig in data.columns (the pion's charge in D− π+), "
                 "and no other `channel` than d_pi."
             )
+        if config.blind:
+            raise InputError(
+                "A calibration has no S or C to hide, and cannot hide those of a later fit. Move `blind` into the "
+                "configuration of `hepgamma sin2phi1`."
+            )
         super().__init__(config, own_model)
         self.channel = "d_pi"
+
+    def _idle_keys(self) -> Reasons:
+        return {"model.cp_eigenvalue": "only `hepgamma sin2phi1` uses it"}
 
     def calibrate(self, sample: TimeSample) -> Calibration:
         """The calibration on a sample, with the settings of `[model]`."""
@@ -108,6 +163,7 @@ class CalibrationStage(Stage):
             sample,
             mixing=Mixing(**settings.model_dump(include=_MIXING_KEYS, exclude_none=True)),
             resolution=Resolution(**settings.resolution),
+            sigma_bins=settings.sigma_bins if settings.binned else None,
             **settings.model_dump(include=_CALIBRATION_KEYS, exclude_none=True),
         )
 
@@ -118,8 +174,25 @@ class CPStage(Stage):
     def __init__(self, config: TimeConfig, own_model: DeltaEModel | None = None) -> None:
         if config.model.channel == "d_pi":
             raise InputError('The CP fit takes channel = "jpsi_ks", or "jpsi_kstar" for the null test.')
+        if config.model.channel == "jpsi_kstar" and config.blind:
+            raise InputError("The null test's S is known to be 0, so it would show the hidden offset. Remove `blind`.")
         super().__init__(config, own_model)
         self.channel = config.model.channel or "jpsi_ks"
+
+    def _idle_keys(self) -> Reasons:
+        idle = dict.fromkeys(_CALIBRATE_ONLY, "only `hepgamma calibrate` uses it")
+        if self.channel == "jpsi_kstar":
+            idle["model.cp_eigenvalue"] = "J/ψ K*0 is no CP eigenstate"
+        return idle
+
+    @staticmethod
+    def keys_fitted_by(calibration: Calibration) -> Reasons:
+        """The keys of `[model]` that are only the starts of a calibration's fit."""
+        fitted = calibration.estimate.names
+        keys = ["model.delta_m"] if "delta_m" in fitted else []
+        if set(FITTED_RESOLUTION) & set(fitted):
+            keys += [f"model.resolution.{name}" for name in FITTED_RESOLUTION]
+        return dict.fromkeys(keys, "the calibration has its own value")
 
     def reconciled(self, calibration: Calibration) -> Calibration:
         """The calibration fixes the model. Only one without a fitted resolution, such as a named one, is adapted."""
@@ -140,3 +213,35 @@ class CPStage(Stage):
                     "Remove the key, or calibrate again with it."
                 )
         return replace(calibration, model=model)
+
+
+def judged_cp_fit(sample: TimeSample, calibration: Calibration) -> tuple[Estimate, Estimate]:
+    """S and C, whose validity includes every check of the sample against the calibration; and the lifetime."""
+    fit, lifetime = fit_cp(sample, calibration), fit_lifetime(sample, calibration)
+    validity = fit.validity + judge_lifetime(lifetime, calibration, sample.source) + _judge_tags(sample, calibration)
+    return replace(fit, validity=validity), replace(lifetime, validity=validity)
+
+
+def _judge_tags(sample: TimeSample, calibration: Calibration) -> Validity:
+    """Whether the events fall into the r bins, and stay untagged, about as those of the calibration did."""
+    expected, bins = calibration.efficiencies, r_bin(np.abs(sample.qr), calibration.model.tagging.r_edges)
+    found = np.bincount(bins, sample.event_weights * (sample.qr != 0), len(expected)) / sample.event_weights.sum()
+    validity = VALID
+    if np.abs(found / found.sum() - expected / expected.sum()).sum() / 2 > _MAX_R_MISMATCH:
+        validity += Validity.doubtful(
+            "r is distributed unlike in the calibration. Is qr from the same tagger, and uncut?"
+        )
+    if found.sum() < (1 - _MAX_R_MISMATCH) * expected.sum():
+        validity += Validity.doubtful(
+            f"{found.sum():.0%} of the events in {sample.source} are tagged, and {expected.sum():.0%} in the "
+            "calibration. Is qr filled in every file?"
+        )
+    return validity
+
+
+def blinded_cp(fit: Estimate, config: TimeConfig) -> Estimate:
+    """S and C, moved by the offsets of a blind configuration's phrase."""
+    assert config.blind
+    # J/ψ KL has the opposite S of J/ψ KS. With one offset for both, their sum would be twice that offset.
+    mode = "" if config.model.cp_eigenvalue == -1 else " of a CP-even state"
+    return blinded(fit, {name: offset(config.blind, name + mode) for name in ("S", "C")})

@@ -11,27 +11,35 @@ from hepgamma.io.config import SampleTable, Table, resolved
 
 # LHCb's spellings, then basf2's and AmpGen's.
 SPELLINGS = {
+    "E": ("PE", "ENERGY", "E"),
     "px": ("PX", "px", "Px"),
     "py": ("PY", "py", "Py"),
     "pz": ("PZ", "pz", "Pz"),
-    "E": ("PE", "ENERGY", "E"),
-    "charge": ("CHARGE", "Q", "charge", "ID", "PDG"),
+    "code": ("ID", "PARTICLE_ID", "PDG"),
+    "charge": ("CHARGE", "charge", "ID", "PARTICLE_ID", "PDG"),
 }
+AXES = ("E", "px", "py", "pz")
 
 
 class Particles(Table):
-    """The prefixes of the daughters' four-momentum branches."""
+    """The prefixes of the daughters' four-momentum branches. `ks` may be those of its two pions."""
 
-    ks: str
+    ks: str | tuple[str, str]
     pi_plus: str
     pi_minus: str
     pi_plus_charge: str | None = None
     """The charge or PDG code of the pion called pi_plus, if no branch with its prefix has it."""
 
+    @property
+    def ks_parts(self) -> tuple[str, ...]:
+        """The particles whose momenta add up to that of the KS."""
+        return (self.ks,) if isinstance(self.ks, str) else self.ks
+
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if len({self.ks, self.pi_plus, self.pi_minus}) < 3:
-            raise InputError("ks, pi_plus and pi_minus must be three different prefixes.")
+        prefixes = [*self.ks_parts, self.pi_plus, self.pi_minus]
+        if len(set(prefixes)) < len(prefixes):
+            raise InputError("ks, pi_plus and pi_minus must be different prefixes.")
         return self
 
 
@@ -60,13 +68,20 @@ class DoubleTagColumns(Table):
     tag_s_plus: str
     tag_s_minus: str
 
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.model_dump().values())) < 4:
+            raise InputError("Name four different branches.")
+        return self
+
 
 class DalitzTable(SampleTable):
     """A sample with one D decay per row."""
 
     particles: Particles | None = None
     columns: Columns | None = None
-    sign: str | None = None
+    sign: str | dict[str, Literal[-1, 1]] | None = None
+    """A branch or an expression; or the sign of all rows of each tree or file, by its name."""
     swap_pions_for_sign: Literal[-1, 1] | None = None
 
     @model_validator(mode="after")
@@ -115,4 +130,17 @@ class DetectorKeys(Table):
 class DoubleTagTable(SampleTable, DetectorKeys):
     """A sample of ψ(3770) events in which both D mesons decay to KS π π."""
 
-    columns: DoubleTagColumns
+    columns: DoubleTagColumns | None = None
+    particles: Particles | None = None
+    tag_particles: Particles | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not (self.particles is None) == (self.tag_particles is None) == (self.columns is not None):
+            raise InputError(
+                "Give either `particles` and `tag_particles`, for the two D mesons, "
+                "or `columns` with s_plus, s_minus, tag_s_plus and tag_s_minus."
+            )
+        if self.particles and self.particles == self.tag_particles:
+            raise InputError("`particles` and `tag_particles` must be those of different D mesons.")
+        return self

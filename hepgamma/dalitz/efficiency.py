@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.ndimage import binary_erosion
-from scipy.special import chdtrc, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import COARSE, SQUARE_GRID, CharmInputs, Terms, grid_invariants
@@ -18,9 +18,11 @@ from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import FitError, InputError
 from hepgamma.io.maps import Map
 from hepgamma.stats.covariance import sandwich
+from hepgamma.stats.goodness import Goodness
 from hepgamma.stats.grid import in_blocks
 from hepgamma.stats.newton import Expansion, minimize
 from hepgamma.stats.weights import effective_size
+from hepgamma.validity import VALID, Judged, Validity, warns
 
 if TYPE_CHECKING:
     from hepgamma.dalitz.sample import DalitzSample
@@ -28,11 +30,11 @@ if TYPE_CHECKING:
 MIN_EVENTS, MAX_DEGREE = 2000, 8
 # Weights of 1/ε cannot restore a region that is all but lost.
 _LOWEST_SHARE, _MAX_EMPTY_AREA = 0.02, 0.03
-_MIN_P_VALUE, _BLOCK = 1e-6, 32_768
+_BLOCK = 32_768
 
 
 @dataclass(frozen=True, eq=False)
-class Efficiency:
+class Efficiency(Judged):
     """A function of (s₊, s₋) in GeV², by the pions' true charges.
 
     `errors`, if known, gives the (k, n) changes of ln ε by one error each of k independent parameters.
@@ -41,12 +43,14 @@ class Efficiency:
     function: Callable[[Array, Array], Array]
     errors: Callable[[Array, Array], Array] | None = None
     source: str = "the function given"
+    validity: Validity = VALID
 
     @classmethod
+    @warns
     def learn(cls, simulated: DalitzSample, degree: int = 4) -> Efficiency:
         """Fit exp(polynomial) to the reconstructed events of a simulation that was flat in the Dalitz plot."""
         space, weights = simulated.phase_space, simulated.event_weights
-        size = effective_size(weights)
+        size = simulated.effective_size
         if size < MIN_EVENTS or not 1 <= degree <= MAX_DEGREE:
             raise InputError(
                 f"An efficiency needs a degree of 1 to {MAX_DEGREE} and {MIN_EVENTS:,} events. "
@@ -65,6 +69,8 @@ class Efficiency:
         rows = slice(None, None, len(blocks))
         spread = (extended(simulated.s_plus[rows], simulated.s_minus[rows]) - np.c_[means]) * shares[rows]
         scatter = size**2 * len(shares) / spread.shape[1] * spread @ spread.T
+        # An event's candidates are taken to lie at one point, which can only overstate the errors.
+        scatter *= effective_size(weights) / size
 
         def expand(coefficients: Array) -> Expansion:
             basis = at_nodes[: len(coefficients)]
@@ -80,14 +86,15 @@ class Efficiency:
 
         best = minimize(expand, np.zeros(_term_count(degree)))
         terms = len(best.point)
-        _check_describes(
-            expand(np.pad(best.point, (0, len(at_nodes) - terms))), scatter, terms, simulated.source, degree
-        )
+        wider = expand(np.pad(best.point, (0, len(at_nodes) - terms)))
+        verdict = _judged(wider, scatter, terms, simulated.source, degree)
         directions = np.linalg.cholesky(sandwich(best.hessian, scatter[:terms, :terms])).T
+        # Unlike a lambda, a partial can be sent to any worker.
         return cls(
-            lambda s_plus, s_minus: np.exp(best.point @ _polynomials(s_plus, s_minus, space, degree)),
-            lambda s_plus, s_minus: directions @ _polynomials(s_plus, s_minus, space, degree),
+            partial(_exponential, partial(_series, best.point, space, degree)),
+            partial(_series, directions, space, degree),
             simulated.source,
+            simulated.validity + verdict,
         )
 
     @classmethod
@@ -107,10 +114,7 @@ class Efficiency:
         is_square, known = max(axis[-1] for axis in edges) < 1.001, np.isfinite(values) & (values > 0)
         edges = [axis / 1e6 if axis[-1] > 1e5 else axis for axis in edges]
 
-        def cells(s_plus: Array, s_minus: Array) -> tuple[Array, ...]:
-            points = space.to_square(s_plus, s_minus).T if is_square else (s_plus, s_minus)
-            return tuple(np.searchsorted(axis, x) for axis, x in zip(edges, points, strict=True))
-
+        cells = partial(_cells, edges, is_square, space)
         area = space.jacobian(SQUARE_GRID.centres[COARSE])
         covered = np.pad(known, 1)[cells(*(s[COARSE] for s in grid_invariants(space)))]
         if (empty := 1 - np.average(covered, weights=area)) > _MAX_EMPTY_AREA:
@@ -124,7 +128,7 @@ class Efficiency:
                 "region that is lost. Remove the veto that empties them, or use wider cells."
             )
         filled = np.pad(Map.nearest_filled(values, known), 1, mode="edge")
-        return cls(lambda s_plus, s_minus: filled[cells(s_plus, s_minus)], source=source)
+        return cls(partial(_looked_up, filled, cells), source=source)
 
     def __call__(self, s_plus: Array, s_minus: Array) -> Array:
         """The efficiency at one-dimensional arrays of points."""
@@ -156,7 +160,8 @@ class Efficiency:
 class _Detected(CharmInputs):
     def __init__(self, inputs: CharmInputs, efficiency: Efficiency) -> None:
         self._inputs, self._efficiency, self.phase_space = inputs, efficiency, inputs.phase_space
-        self.is_learned, self.bias, self.provenance = inputs.is_learned, inputs.bias, inputs.provenance
+        self.is_learned, self.bias = inputs.is_learned, inputs.bias
+        self.provenance = {**inputs.provenance, **(inputs.validity + efficiency.validity).to_dict()}
         self.replicas = [_Detected(replica, efficiency) for replica in inputs.replicas]
 
     def _evaluate(self, points: Array) -> Array:
@@ -164,6 +169,24 @@ class _Detected(CharmInputs):
 
     def _tabulate(self) -> Terms:
         return Terms(*np.multiply(self._inputs.table, self._efficiency(*grid_invariants(self.phase_space))))
+
+
+def _series(coefficients: Array, space: PhaseSpace, degree: int, s_plus: Array, s_minus: Array) -> Array:
+    return coefficients @ _polynomials(s_plus, s_minus, space, degree)
+
+
+def _exponential(exponent: Callable[[Array, Array], Array], s_plus: Array, s_minus: Array) -> Array:
+    return np.exp(exponent(s_plus, s_minus))
+
+
+def _cells(edges: list[Array], is_square: bool, space: PhaseSpace, s_plus: Array, s_minus: Array) -> tuple[Array, ...]:
+    """The indices into a histogram that has an underflow and an overflow on each axis."""
+    points = space.to_square(s_plus, s_minus).T if is_square else (s_plus, s_minus)
+    return tuple(np.searchsorted(axis, x) for axis, x in zip(edges, points, strict=True))
+
+
+def _looked_up(table: Array, cells: Callable[[Array, Array], Any], s_plus: Array, s_minus: Array) -> Array:
+    return table[cells(s_plus, s_minus)]
 
 
 def _interior(edges: list[Array], is_square: bool, space: PhaseSpace) -> Array:
@@ -186,14 +209,18 @@ def _polynomials(s_plus: Array, s_minus: Array, space: PhaseSpace, degree: int) 
     )
 
 
-def _check_describes(extended: Expansion, scatter: Array, fitted: int, source: str, degree: int) -> None:
+def _judged(extended: Expansion, scatter: Array, fitted: int, source: str, degree: int) -> Validity:
     """A score test of the terms that were not fitted."""
     hessian, freedom = extended.hessian, len(scatter) - fitted
     beyond = np.hstack([-np.linalg.solve(hessian[:fitted, :fitted], hessian[:fitted, fitted:]).T, np.eye(freedom)])
     chi2 = beyond @ extended.gradient @ np.linalg.solve(beyond @ scatter @ beyond.T, beyond @ extended.gradient)
-    if chdtrc(freedom, chi2) < _MIN_P_VALUE:
+    goodness = Goodness.of(chi2, freedom)
+    advice = (
+        "The events must be generated flat in the Dalitz plot, or be weighted to flat. If they are, raise `degree` "
+        "or give a histogram."
+    )
+    if goodness.is_hopeless:
         raise FitError(
-            f"An efficiency of degree {degree} does not describe {source}: two more degrees gain χ² = {chi2:.0f} for "
-            f"{freedom} terms. The events must be generated flat in the Dalitz plot, or be weighted to flat. If they "
-            "are, raise `degree` or give a histogram."
+            f"An efficiency of degree {degree} does not describe {source}: two more degrees gain {goodness}. {advice}"
         )
+    return goodness.verdict(f"the efficiency of {source}", advice)

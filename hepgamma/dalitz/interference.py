@@ -15,11 +15,13 @@ from hepgamma._types import Array, Tensor
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import InputError
 from hepgamma.stats.grid import Grid, in_blocks
+from hepgamma.validity import Judged, Validity
 
 # The ω, the narrowest feature, is five cells wide in m′.
 SQUARE_GRID = Grid((1024, 512))
 # A cheaper quadrature. Seven shares no factor with the grid's sides, so it thins both axes evenly.
 COARSE = slice(None, None, 7)
+_RECTANGLE_CELLS = 1024  # along each of s₊ and s₋
 
 
 @lru_cache(maxsize=2)
@@ -53,7 +55,7 @@ def double_tag_rate(first: Terms, second: Terms) -> Tensor:
     return incoherent - 2 * (first.C * second.C + first.S * second.S)
 
 
-class CharmInputs(ABC):
+class CharmInputs(Judged, ABC):
     """K, K̄, C and S over the Dalitz plot, from an amplitude model or learned from data.
 
     They are densities, scaled so that K integrates to 1.
@@ -68,6 +70,11 @@ class CharmInputs(ABC):
     """The settings and the samples from which the inputs were learned."""
     is_learned: bool = False
     _is_resolved = False  # whether no feature is narrower than a cell of SQUARE_GRID
+
+    @property
+    def validity(self) -> Validity:
+        """That of the samples from which the inputs were learned."""
+        return Validity.from_dict(self.provenance)
 
     @abstractmethod
     def _evaluate(self, points: Array) -> Array:
@@ -115,10 +122,31 @@ class CharmInputs(ABC):
         low, high = self.phase_space.s_limits
         if np.all(lower <= low) and np.all(upper >= high):
             return self.integrals
-        s_plus, s_minus = grid_invariants(self.phase_space)
-        inside = (s_plus >= lower[0]) & (s_plus < upper[0]) & (s_minus >= lower[1]) & (s_minus < upper[1])
-        cells = np.flatnonzero(inside)
-        return Terms(*(float(term[cells].sum() / SQUARE_GRID.size) for term in self.table))
+        # Within a cell the terms are taken as constant, so their running integrals are linear between its edges.
+        ends = np.clip((np.array([lower, upper]) - low) / (high - low), 0, 1) * _RECTANGLE_CELLS
+        cells = np.minimum(ends.astype(int), _RECTANGLE_CELLS - 1)
+        edges = np.concatenate([cells, cells + 1])
+        shares = np.concatenate([1 - (ends - cells), ends - cells]) * np.c_[[-1, 1, -1, 1]]
+        corners = self._running_integrals[:, edges[:, :1], edges[:, 1]]
+        return Terms(*(shares[:, 0] @ corners @ shares[:, 1]).tolist())
+
+    @cached_property
+    def _running_integrals(self) -> Array:
+        """The terms' integrals from the plot's lower corner up to each node of an even grid in (s₊, s₋).
+
+        The cells of the square plot would not do: their centres fall into a small rectangle too unevenly.
+        """
+        edges = np.linspace(*self.phase_space.s_limits, _RECTANGLE_CELLS + 1)
+        s_plus = (edges[1:, None] + edges[:-1, None]) / 2
+        # Each cell is cut to the part of it that lies inside the boundary.
+        ends = np.clip(edges, *self.phase_space.s_minus_limits(s_plus))
+        s_minus = (ends[:, 1:] + ends[:, :-1]) / 2
+        is_inside = np.diff(ends) > 0
+        running = np.zeros((4, _RECTANGLE_CELLS + 1, _RECTANGLE_CELLS + 1))
+        terms = self.terms(np.broadcast_to(s_plus, s_minus.shape)[is_inside], s_minus[is_inside])
+        running[:, 1:, 1:][:, is_inside] = np.multiply(terms, np.diff(ends)[is_inside])
+        running = running.cumsum(axis=1).cumsum(axis=2)
+        return running * (self.integrals.K / running[0, -1, -1])
 
     @property
     def cp_even_fraction(self) -> float:

@@ -79,6 +79,16 @@ class PhaseSpace:
         """m²(h+ h−)."""
         return self.s_total - np.add(s_plus, s_minus, dtype=float)
 
+    def s_minus_limits(self, s_plus: Array) -> tuple[Array, Array]:
+        """The lowest and the highest s₋ at each s₊ within `s_limits`, in GeV²."""
+        # In the rest frame of the KS and the h+.
+        kaon, pion, mass = self.neutral_mass, self.charged_mass, np.sqrt(s_plus)
+        kaon_energy = (s_plus + kaon**2 - pion**2) / (2 * mass)
+        pion_energy = (self.parent_mass**2 - s_plus - pion**2) / (2 * mass)
+        middle = kaon**2 + pion**2 + 2 * kaon_energy * pion_energy
+        reach = 2 * np.sqrt(np.maximum((kaon_energy**2 - kaon**2) * (pion_energy**2 - pion**2), 0))
+        return middle - reach, middle + reach
+
     def contains(self, s_plus: ArrayLike, s_minus: ArrayLike) -> Array:
         """Which points lie inside the kinematic boundary."""
         low, high = self.pair_mass_limits

@@ -13,15 +13,25 @@ from hepgamma._types import Array
 from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import InputError
-from hepgamma.io.rows import RowCounts, as_columns, signs_of
+from hepgamma.io.repeats import (
+    NO_EVENT,
+    EventSketch,
+    each_event_once,
+    group_candidates,
+    row_hashes,
+    with_event_numbers,
+)
+from hepgamma.io.rows import RowCounts, as_columns, keep_signed
 from hepgamma.stats.grid import in_blocks
-from hepgamma.stats.weights import checked_weights, in_likelihood_units
+from hepgamma.stats.weights import checked_weights, effective_size, in_likelihood_units
+from hepgamma.validity import VALID, Validity
 
 # A D mass resolution of 10 MeV moves a point by about 0.03 GeV².
 MAX_OVERSHOOT = 0.15  # GeV²
 MAX_SHARE_OUTSIDE = 0.2
 _GEV_CEILING = 100
-_COLUMNS = ("s_plus", "s_minus", "sign", "weights", "mass", "event")
+_COLUMNS = ("s_plus", "s_minus", "sign", "weights", "mass", "event", "event_id", "row")
+_SKETCH_CELL = 0.02  # GeV²; wider than most reprocessings move an event
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +54,13 @@ class DalitzSample:
     mass: Array | None = None
     """The B candidates' masses in GeV, for `gamma.subtract_background`."""
     event: Array | None = None
-    """If an event can have several candidates, the number of each one's event. They are resampled together."""
+    """If an event can have several candidates, the number of each one's event. Errors allow for that."""
+    event_id: Array | None = None
+    """A hash of each row's run and event number, if the ntuple has them."""
+    row: Array | None = None
+    """Each event's row in its files, if that was kept."""
+    validity: Validity = VALID
+    """What a fit inherits from the reading, the background subtraction and the efficiency."""
 
     @classmethod
     def from_arrays(
@@ -55,11 +71,16 @@ class DalitzSample:
         weights: ArrayLike | None = None,
         phase_space: PhaseSpace | None = None,
         mass: ArrayLike | None = None,
+        event: ArrayLike | None = None,
     ) -> DalitzSample:
-        """A sample from arrays in GeV². Unusable rows are dropped and counted in `rows`."""
+        """A sample from arrays in GeV². Unusable rows and copies are dropped, and counted in `rows`.
+
+        `event` is a number that the candidates of one event share.
+        """
         columns = as_columns(s_plus=s_plus, s_minus=s_minus, sign=sign, weight=weights, mass=mass)
         rows = RowCounts(read=len(columns["s_plus"]))
-        return cls.from_columns(rows.keep_finite(columns), phase_space or PhaseSpace(), rows, cls.source)
+        columns = rows.keep_finite(with_event_numbers(columns, event))
+        return cls.from_columns(columns, phase_space or PhaseSpace(), rows, cls.source)
 
     @classmethod
     def from_columns(
@@ -70,9 +91,14 @@ class DalitzSample:
         Events that resolution pushed outside the boundary are reflected back, up to `MAX_OVERSHOOT`.
         """
         if "sign" in columns:
-            signs = signs_of(columns["sign"])
-            columns = rows.keep(columns | {"sign": signs}, signs != 0, "sign is 0 or a sentinel")
-        columns = _inside_boundary(columns, phase_space, rows, source)
+            columns = keep_signed(columns, "sign", rows, source)
+        columns = each_event_once(_inside_boundary(columns, phase_space, rows, source), rows, source)
+        return cls._from_usable(columns, phase_space, rows, source)
+
+    @classmethod
+    def _from_usable(
+        cls, columns: dict[str, Array], phase_space: PhaseSpace, rows: RowCounts, source: str
+    ) -> DalitzSample:
         if not len(columns["s_plus"]):
             raise InputError(f"No events are left in {source} ({rows}). Check the files and the cut.")
         sign = columns["sign"].astype(np.int8) if "sign" in columns else None
@@ -81,8 +107,20 @@ class DalitzSample:
         mass = columns.get("mass")
         if mass is not None and np.median(mass) > _GEV_CEILING:
             mass = mass / 1000
-        pair = columns["s_plus"], columns["s_minus"]
-        return cls(*pair, sign, weights, phase_space, rows, source, mass=mass, event=rows.events_of(columns))
+        return cls(
+            columns["s_plus"],
+            columns["s_minus"],
+            sign,
+            weights,
+            phase_space,
+            rows,
+            source,
+            mass=mass,
+            event=group_candidates(columns, rows),
+            event_id=columns.get("event"),
+            row=columns.get("row"),
+            validity=rows.validity(source),
+        )
 
     def __len__(self) -> int:
         return len(self.s_plus)
@@ -91,6 +129,26 @@ class DalitzSample:
     def event_weights(self) -> Array:
         """The weights, or ones."""
         return np.broadcast_to(1.0, len(self)) if self.weights is None else self.weights
+
+    @property
+    def effective_size(self) -> float:
+        """The number of unweighted events, with one candidate each, that would be as precise."""
+        return effective_size(self.event_weights, self.event)
+
+    def sketches(self, size: int) -> list[EventSketch]:
+        """About `size` of the events, by which another sample can tell that it has them too.
+
+        An event is known by its exact position, and by its number and its rough position. The number alone would not
+        do, because every simulation has an event 1.
+        """
+        names = [row_hashes([self.s_plus.astype(np.float32), self.s_minus.astype(np.float32)])]
+        if self.event_id is not None:
+            cells = [np.floor(s / _SKETCH_CELL) for s in (self.s_plus, self.s_minus)]
+            names.append(row_hashes([self.event_id, *cells])[self.event_id != NO_EVENT])
+        if self.event is not None:
+            # An event's candidates may share their D, which is no coincidence.
+            names = [np.unique(hashes) for hashes in names]
+        return [EventSketch.of(hashes, size) for hashes in names]
 
     def summary(self) -> dict[str, Any]:
         """Where the events came from, and what became of the rows, as result.json holds it."""
@@ -120,7 +178,8 @@ class DalitzSample:
         """The sample weighted by 1/ε, so that it follows the rate before the detector."""
         if self.efficiency:
             raise InputError(f"{self.source} is corrected for an efficiency already.")
-        return replace(self.weighted(efficiency.inverse_at(self)), efficiency=efficiency)
+        weighted = self.weighted(efficiency.inverse_at(self))
+        return replace(weighted, efficiency=efficiency, validity=self.validity + efficiency.validity)
 
     def subtracted(self, sideband: DalitzSample, scale: float) -> DalitzSample:
         """The sample less its background, of which it holds `scale` events for each event of the sideband."""
@@ -144,7 +203,7 @@ class DalitzSample:
         joined: dict[str, Any] = {
             name: None if any(one is None for one in each) else np.concatenate(each) for name, each in columns.items()
         }
-        return replace(parts[0], **joined)
+        return replace(parts[0], **joined, validity=Validity.of_all(part.validity for part in parts))
 
     def as_d0(self) -> DalitzSample:
         """Flavour tags as D0 decays: the anti-D0 are mirrored. Without a `sign`, all are D0 already."""
@@ -169,13 +228,15 @@ class DoubleTags(NamedTuple):
         tag_s_minus: ArrayLike,
         weights: ArrayLike | None = None,
         phase_space: PhaseSpace | None = None,
+        event: ArrayLike | None = None,
     ) -> DoubleTags:
-        """From arrays in GeV². An event is dropped if either D is unusable."""
+        """From arrays in GeV², like `DalitzSample.from_arrays`. An event is dropped if either D is unusable."""
         columns = as_columns(
             s_plus=s_plus, s_minus=s_minus, tag_s_plus=tag_s_plus, tag_s_minus=tag_s_minus, weight=weights
         )
         rows = RowCounts(read=len(columns["s_plus"]))
-        return cls.from_columns(rows.keep_finite(columns), phase_space or PhaseSpace(), rows, DalitzSample.source)
+        columns = rows.keep_finite(with_event_numbers(columns, event))
+        return cls.from_columns(columns, phase_space or PhaseSpace(), rows, DalitzSample.source)
 
     @classmethod
     def from_columns(
@@ -184,7 +245,8 @@ class DoubleTags(NamedTuple):
         """From finite columns, whose earlier losses `rows` holds."""
         for prefix in ("tag_", ""):
             columns = _inside_boundary(columns, phase_space, rows, source, prefix)
-        signal = DalitzSample.from_columns(columns, phase_space, rows, source)
+        columns = each_event_once(columns, rows, source)
+        signal = DalitzSample._from_usable(columns, phase_space, rows, source)
         return cls(signal, replace(signal, s_plus=columns["tag_s_plus"], s_minus=columns["tag_s_minus"]))
 
     def corrected(self, efficiency: Efficiency) -> DoubleTags:

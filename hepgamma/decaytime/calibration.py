@@ -17,7 +17,8 @@ from hepgamma.decaytime.tagging import Tagging
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State, load_archive, save_archive
 from hepgamma.mistag import r_bin, tagging_power
-from hepgamma.stats.estimate import Estimate, format_table, html_notes
+from hepgamma.stats.estimate import Estimate, html_notes
+from hepgamma.validity import Judged, Validity, warns
 
 FILE_NAME = "calibration.npz"
 SOURCE = "statistics"
@@ -25,7 +26,7 @@ _KIND = "calibration"
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class Calibration(Judged):
     """The fitted `model`, and in `estimate` the tagging power and every parameter that floated.
 
     `efficiencies` is the share of all signal events in each r bin. A bin that was too empty to
@@ -36,6 +37,11 @@ class Calibration:
     estimate: Estimate
     efficiencies: Array
     notes: Sequence[str] = ()
+
+    @property
+    def validity(self) -> Validity:
+        """That of the fit and of its sample. Every fit that uses the calibration inherits it."""
+        return self.estimate.validity
 
     def value(self, name: str) -> float:
         """The value of tagging_power, or of a parameter such as w_6, dw_0, a_tag_3 or core_width."""
@@ -59,14 +65,15 @@ class Calibration:
             "covariance": self.estimate.covariance,
         }
         state = {"model": asdict(self.model), "efficiencies": self.efficiencies, "notes": self.notes, **estimate}
-        save_archive(path, _KIND, state, overwrite)
+        save_archive(path, _KIND, state | self.validity.to_dict(), overwrite)
 
     @classmethod
+    @warns
     def load(cls, source: FilePath) -> Calibration:
         """Read a saved calibration, or the one in a folder that `hepgamma calibrate` wrote, or a named one."""
         if not os.path.exists(source):
-            if source in NAMED:
-                return NAMED[str(source)]()
+            if os.fspath(source) in NAMED:
+                return NAMED[os.fspath(source)]()
             raise InputError(
                 f"There is no calibration {source}. Give the folder that `hepgamma calibrate` wrote, "
                 f"or the name {' or '.join(NAMED)}."
@@ -77,16 +84,17 @@ class Calibration:
 
     @classmethod
     def _from_state(cls, state: State) -> Calibration:
-        parts = state["model"]
+        parts, validity = state["model"], Validity.from_dict(state)
         nested = Tagging(**parts.pop("tagging")), Resolution(**parts.pop("resolution")), Mixing(**parts.pop("mixing"))
-        estimate = Estimate(tuple(state["names"]), state["values"], {SOURCE: state["covariance"]})
-        return cls(TimeModel(*nested, **parts), estimate, state["efficiencies"], tuple(state["notes"]))
+        estimate = Estimate(tuple(state["names"]), state["values"], {SOURCE: state["covariance"]}, validity=validity)
+        notes = tuple(note for note in state["notes"] if note not in validity.warnings)
+        return cls(TimeModel(*nested, **parts), estimate, state["efficiencies"], notes)
 
     def _repr_html_(self) -> str:
         return self.estimate._repr_html_() + html_notes(self.notes)
 
     def __repr__(self) -> str:
-        return "\n".join([format_table(self.estimate.parameters()), *self.notes])
+        return "\n".join([repr(self.estimate), *self.notes])
 
 
 def gflat_2024() -> Calibration:
@@ -108,7 +116,7 @@ def gflat_2024() -> Calibration:
         "The calibration is table 2 of arXiv:2402.17260, without its correlations and systematic errors. The paper "
         "gives no resolution, so a Belle II-like one is assumed, with no error. Calibrate your own sample to publish."
     )
-    return Calibration(TimeModel(tagging, mixing=Mixing(b_motion=False), a_sig=-0.0253), estimate, BIN_SHARES, (note,))
+    return Calibration(TimeModel(tagging, a_sig=-0.0253), estimate, BIN_SHARES, (note,))
 
 
 NAMED = {"gflat-2024": gflat_2024}

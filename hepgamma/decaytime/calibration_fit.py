@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.decaytime.calibration import SOURCE, Calibration
+from hepgamma.decaytime.checks import judge_sample
 from hepgamma.decaytime.convolution import Mixing
-from hepgamma.decaytime.cp_fit import check_lifetime, fit_lifetime
+from hepgamma.decaytime.cp_fit import fit_lifetime, judge_lifetime
 from hepgamma.decaytime.likelihood import Derivatives, TimeLikelihood
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import TAGGING
@@ -21,14 +23,18 @@ from hepgamma.decaytime.tagging import Tagging
 from hepgamma.errors import FitError, InputError
 from hepgamma.mistag import R_EDGES, checked_edges, r_bin, tagging_power
 from hepgamma.stats.estimate import Estimate
+from hepgamma.stats.weights import by_event
+from hepgamma.validity import Validity, warns
 
 MIN_EVENTS_PER_BIN = 100
 """In effective events. With fewer, a mistag rate is too far from Gaussian for its error to cover."""
 _POWERLESS = (
-    "DO NOT QUOTE: the tagging power is compatible with zero, so qr tells nothing about the flavour. Check its "
-    "column, and that any friends belong to these files."
+    "the calibration's tagging power is compatible with zero, so qr tells nothing about the flavour. Check its column, "
+    "and that any friends belong to these files."
 )
 _EVENTS_FOR_LIFETIME = 10_000
+# The resolution was fitted with τ fixed, and a misfit of its shape moves τ by up to about this share.
+_LIFETIME_TOLERANCE = 0.015
 # What a sample cannot fix is held at its start: first the tail's shape, then its fraction.
 # On the last rung the top bin's core follows the other bins'.
 _LADDER = (
@@ -39,6 +45,7 @@ _LADDER = (
 )
 
 
+@warns
 def calibrate(
     sample: TimeSample,
     *,
@@ -48,19 +55,25 @@ def calibrate(
     resolution: Resolution | None = None,
     a_sig: float | None = None,
     binned: bool = False,
-    sigma_bins: int = SIGMA_BINS,
+    sigma_bins: int | None = None,
     fit_delta_m: bool = False,
 ) -> Calibration:
     """Fit w̄, Δw and a_tag in each r bin, and seven parameters of the resolution.
 
     `resolution` gives the start of those seven and the values of the rest. `a_sig` is measured from
     the two signal flavours, untagged events included, unless it is given. `binned` is the paper's
-    fit of Δt histograms, with σ in `sigma_bins` bins. The covariance is right for sWeights.
+    fit of Δt histograms, with σ in `sigma_bins` (500) bins. The covariance is right for sWeights.
     """
-    if sample.q_sig is None:
+    q_sig = sample.q_sig
+    if q_sig is None:
         raise InputError(f"A calibration needs the signal's flavour, and {sample.source} has no q_sig.")
     if mistag not in ("bins", "continuous") or (binned and mistag == "continuous"):
         raise InputError('mistag is "bins" or "continuous", and a binned fit takes only "bins".')
+    if sigma_bins is not None and not (binned and sigma_bins >= 1):
+        raise InputError("`sigma_bins` is a number of bins, and has an effect only with `binned`.")
+    if sample.weights is not None or sample.event is not None:
+        # How well the sample fixes a parameter must not depend on the scale of its weights.
+        sample = replace(sample, weights=sample.event_weights * (sample.effective_size / sample.event_weights.sum()))
     resolution = resolution or Resolution()
     resolution.check()
     weights, r = sample.event_weights, np.abs(sample.qr)
@@ -68,10 +81,10 @@ def calibrate(
     used = (r > 0) & np.isin(r_bin(r, r_edges), bins)
     tagged = sample.take(used)
     require_both_flavors(tagged)
-    measured = float(np.average(sample.q_sig, weights=weights))
+    measured = float(np.average(q_sig, weights=weights))
     start = TimeModel(tagging, resolution, mixing or Mixing(), a_sig=measured if a_sig is None else a_sig)
 
-    rows = binned_rows(tagged, tagging, sigma_bins) if binned else event_rows(tagged, tagging)
+    rows = binned_rows(tagged, tagging, sigma_bins or SIGMA_BINS) if binned else event_rows(tagged, tagging)
     likelihood = TimeLikelihood("flavor", rows, tagged.event_weights)
     names = [f"{name}_{index}" for name in TAGGING for index in bins]
     model, free, found = _fit(likelihood, start, names, ["delta_m"] if fit_delta_m else [], sample.source)
@@ -82,12 +95,12 @@ def calibrate(
     pulls[:, used] = inverse @ found.scores * tagged.event_weights
     values = model.named()
     if a_sig is None:
-        own = weights * (sample.q_sig - measured) / weights.sum()
+        own = weights * (q_sig - measured) / weights.sum()
         moved = likelihood.derivatives(model.with_values({"a_sig": measured + 0.01}), free)
         response = inverse @ (moved.scores - found.scores) @ tagged.event_weights / 0.01
         pulls, free = np.vstack([pulls + np.outer(response, own), own]), [*free, "a_sig"]
     power, power_pulls = _tagging_power(model.tagging, r, weights, used, dict(zip(free, pulls, strict=True)))
-    pulls = np.vstack([power_pulls, pulls])
+    pulls = by_event(np.vstack([power_pulls, pulls]), sample.event)
     covariance = pulls @ pulls.T
     if sample.weights is None and a_sig is not None:
         covariance = _with_hesse_errors(covariance, inverse)
@@ -96,11 +109,14 @@ def calibrate(
         ("tagging_power", *free), np.array([power, *(values[name] for name in free)]), {SOURCE: covariance}
     )
     efficiencies = np.bincount(r_bin(r, r_edges), weights * (r > 0), len(tagging.w)) / weights.sum()
-    notes = _notes(model, free, bins, efficiencies) + (_POWERLESS,) * bool(power < 2 * estimate.error("tagging_power"))
-    calibration = Calibration(model, estimate, efficiencies, notes)
+    calibration = Calibration(model, estimate, efficiencies, _notes(model, free, bins, efficiencies))
     thinned = sample.take(slice(None, None, len(sample) // _EVENTS_FOR_LIFETIME + 1))
-    check_lifetime(fit_lifetime(thinned, calibration, propagate=False), calibration, sample.source)
-    return calibration
+    lifetime = fit_lifetime(thinned, calibration, propagate=False)
+    validity = judge_sample(tagged, model, event_rows(tagged, tagging) if binned else rows)
+    validity += judge_lifetime(lifetime, calibration, sample.source, _LIFETIME_TOLERANCE)
+    if power < 2 * estimate.error("tagging_power"):
+        validity += Validity.invalid(_POWERLESS)
+    return replace(calibration, estimate=replace(estimate, validity=validity))
 
 
 def _start(sample: TimeSample, edges: tuple[float, ...], mistag: str) -> tuple[Tagging, list[int]]:
@@ -173,8 +189,9 @@ def _check_sign(tagging: Tagging, likelihood: TimeLikelihood, source: str) -> No
     # The variance of a dilution is about 2 per event.
     if agreement < -4 * np.sqrt(2 * np.average(r**2, weights=np.abs(weights)) * np.sum(likelihood.weights**2)):
         raise InputError(
-            f"In {source} the tagger is wrong more often than right, so a sign is reversed. qr must be positive for a "
-            'B0 tag, and q_sig +1 for a B0 signal (the charge of the pion in D− π+). Flip it, as in q_sig = "-name".'
+            f"In {source} the tagger is wrong more often than right, so the sign of either qr or q_sig is reversed. "
+            "The data cannot tell which, and changing the wrong one reverses S and C. Find out from a simulation's "
+            "truth: qr must be positive where the tag side is a B0, and q_sig where the signal is one (D− π+)."
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -10,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from hepgamma.errors import InputError, suggestion
 from hepgamma.io.config import SampleTable, Table, VariedTable
 from hepgamma.io.expression import Expression
+from hepgamma.io.mangling import mangled
 from hepgamma.mistag import checked_edges
 
 Channel = Literal["d_pi", "jpsi_ks", "jpsi_kstar"]
@@ -100,16 +100,24 @@ class TimeConfig(VariedTable):
     data: DataTable
     simulation: SimulationTable | None = None
     model: ModelTable = ModelTable()
-    blind: str | None = Field(default=None, min_length=1, exclude=True)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         columns, cut = self.data.columns, self.data.cut
         if self.simulation and not columns.delta_e:
             raise InputError("[simulation] fixes the ΔE shapes, so data.columns needs delta_e.")
-        if cut and (shared := set(Expression(cut).branches) & set(re.findall(r"[\w.]+", columns.dt))):
+        if cut and (shared := set(map(mangled, Expression(cut).branches)) & _branches_of(columns.dt)):
             raise InputError(
                 f"The cut uses {shared.pop()}, and the fit must know that. Take it out of the cut, and give "
                 "dt_range = [low, high] under [model]."
             )
         return self
+
+
+def _branches_of(column: str) -> set[str]:
+    """The mangled names that an entry of `columns` may read: it is one branch, or an expression."""
+    try:
+        names = [column, *Expression(column).branches]
+    except InputError:
+        names = [column]
+    return set(map(mangled, names))

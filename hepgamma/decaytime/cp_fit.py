@@ -10,6 +10,7 @@ import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.decaytime.calibration import SOURCE, Calibration
+from hepgamma.decaytime.checks import judge_sample
 from hepgamma.decaytime.likelihood import TimeLikelihood
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import Kind
@@ -19,19 +20,24 @@ from hepgamma.decaytime.sample import TimeSample, require_both_flavors
 from hepgamma.errors import FitError, InputError
 from hepgamma.stats.covariance import sandwich
 from hepgamma.stats.estimate import Estimate
+from hepgamma.stats.goodness import p_value_of_excess, verdict
+from hepgamma.stats.weights import by_event
+from hepgamma.validity import Validity, warns
 
 # Closer than this many errors to |S| = 1, φ1 is too far from Gaussian for its error to cover.
 MIN_DISTANCE_FROM_ONE = 2.0
 MIN_TAGGED_EVENTS = 300
 """With fewer, the errors of S and C are about a tenth too small."""
-_LIFETIME_TOLERANCE = 0.06
+_MAX_LIFETIME_GAP = 0.2  # as a share of τ; beyond it, the cause is more likely a unit than a background
 
 
+@warns
 def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = True) -> Estimate:
     """S and C of the rate 1 + q [S sin(Δm Δt) − C cos(Δm Δt)], with errors that are right for sWeights.
 
     The error has the sources "statistics" and "calibration". `propagate=False` leaves the second
-    out, for studies in which the calibration is the truth.
+    out, for studies in which the calibration is the truth. The estimate is valid if the calibration is, and if the
+    sample shows neither background nor a reversed Δt.
     """
     tagged = replace(sample.take(calibration.covers(sample.qr)), q_sig=None)
     if len(tagged) < MIN_TAGGED_EVENTS:
@@ -50,20 +56,29 @@ def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = Tr
     return fit
 
 
+@warns
 def fit_lifetime(sample: TimeSample, calibration: Calibration, *, propagate: bool = True) -> Estimate:
     """τ in ps from all events, whatever their tags: a check of the resolution."""
     return _fit("untagged", sample, calibration, ["tau"], propagate)
 
 
-def check_lifetime(lifetime: Estimate, calibration: Calibration, source: str) -> None:
-    """Refuse a sample whose lifetime is off by far more than a resolution model could explain."""
+def judge_lifetime(lifetime: Estimate, calibration: Calibration, source: str, tolerance: float = 0.0) -> Validity:
+    """Whether a sample has the lifetime that a fit assumes, within its error and a `tolerance` as a share of τ.
+
+    Raises:
+        FitError: If it is off by more than a background or a resolution model could explain.
+    """
     found, error, assumed = lifetime.value("tau"), lifetime.error("tau"), calibration.model.mixing.tau
-    if abs(found - assumed) > max(5 * error, _LIFETIME_TOLERANCE * assumed):
+    finding = f"lifetime in {source} is {found:.3f} ± {error:.3f} ps, where the fit assumes {assumed:g} ps"
+    if abs(found - assumed) > max(5 * error, _MAX_LIFETIME_GAP * assumed):
         raise FitError(
-            f"The lifetime in {source} is {found:.3f} ± {error:.3f} ps, where the fit assumes {assumed:g} ps, so its "
-            "result would be wrong. Check that dt and dt_error are in ps, and subtract background with "
-            "delta_e or weight."
+            f"The {finding}, so its result would be wrong. Check that dt and dt_error are in ps, and subtract "
+            "background with delta_e or weight."
         )
+    return verdict(
+        2 * p_value_of_excess(abs(found - assumed) / math.hypot(error, tolerance * assumed)),
+        f"the {finding}. Background is left in the sample, dt is not in ps, or the resolution does not describe it.",
+    )
 
 
 def with_phi1(estimate: Estimate, cp_eigenvalue: int = -1) -> Estimate:
@@ -78,7 +93,8 @@ def with_phi1(estimate: Estimate, cp_eigenvalue: int = -1) -> Estimate:
         return estimate
     jacobian = np.vstack([np.eye(2), [-cp_eigenvalue / (2 * math.sqrt(1 - sine**2)), 0]])
     sources = {source: jacobian @ covariance @ jacobian.T for source, covariance in estimate.sources.items()}
-    return Estimate(("S", "C", "phi1"), np.append(estimate.values, math.asin(sine) / 2), sources, frozenset(["phi1"]))
+    values = np.append(estimate.values, math.asin(sine) / 2)
+    return replace(estimate, names=("S", "C", "phi1"), values=values, sources=sources, angles=frozenset(["phi1"]))
 
 
 def _fit(kind: Kind, sample: TimeSample, calibration: Calibration, names: list[str], propagate: bool) -> Estimate:
@@ -93,12 +109,17 @@ def _fit(kind: Kind, sample: TimeSample, calibration: Calibration, names: list[s
             f"The fit of {' and '.join(names)} to {sample.source} does not converge. The sample is too small, "
             "or the calibration does not belong to it."
         )
-    inverse = np.linalg.inv(found.hessian)
-    products = (found.scores * weights**2) @ found.scores.T
-    sources = {SOURCE: inverse if sample.weights is None else sandwich(found.hessian, products)}
+    if sample.weights is None and sample.event is None:
+        sources = {SOURCE: np.linalg.inv(found.hessian)}
+    else:
+        pulls = by_event(found.scores * weights, sample.event)
+        sources = {SOURCE: sandwich(found.hessian, pulls @ pulls.T)}
     if propagate:
         sources["calibration"] = _calibration_covariance(likelihood, model, calibration.estimate, names)
-    return Estimate(tuple(names), np.array([model.named()[name] for name in names]), sources)
+    validity = calibration.validity + sample.validity
+    if kind == "cp":
+        validity += judge_sample(sample, model, likelihood.blocks)
+    return Estimate(tuple(names), np.array([model.named()[name] for name in names]), sources, validity=validity)
 
 
 def _calibration_covariance(

@@ -14,15 +14,17 @@ import zfit
 from hepgamma._types import Array
 from hepgamma.decaytime.subtraction import Spectrum, Subtraction
 from hepgamma.errors import FitError, InputError
+from hepgamma.stats.goodness import Goodness
 from hepgamma.stats.splot import splot
-from hepgamma.stats.weights import count_variance
+from hepgamma.stats.weights import bin_variances, count_variance, likelihood_unit
+from hepgamma.validity import VALID, Validity, warns
 
 # Events enter the fit as counts at this many points, far closer than any resolution, so that its
 # time does not grow with the sample. The sWeights are computed event by event.
 _POINTS = 2040
 _GAIN_PER_PARAMETER = 4.0  # in −ln L, for an optional parameter to stay
 _MIN_SIGNIFICANCE = 5.0
-_TEST_BINS, _MAX_CHI2, _SHAPE_TOLERANCE = 40, 100.0, 0.03  # chance exceeds this χ² less than once in a million
+_TEST_BINS, _SHAPE_TOLERANCE = 40, 0.03
 Starts = Mapping[Any, float]
 
 
@@ -78,20 +80,20 @@ class FineFit:
         return float(self._loss.value(full=True)) if result.converged else np.inf
 
 
-def _check_description(counts: Array, squares: Array, curves: Mapping[str, Array]) -> None:
-    """Refuse a model that misses the data by more than chance and `_SHAPE_TOLERANCE` allow."""
-    found, squares, expected = (
-        values.reshape(_TEST_BINS, -1).sum(axis=1)
-        for values in (counts, squares, np.sum(list(curves.values()), axis=0))
-    )
+def _judge_description(spectrum: Spectrum, events: Array | None) -> Validity:
+    """Whether a model misses the data by more than chance and `_SHAPE_TOLERANCE` allow."""
+    weights = np.ones(len(spectrum.values)) if spectrum.weights is None else spectrum.weights
+    bins = np.searchsorted(np.linspace(*spectrum.limits, _TEST_BINS + 1)[1:-1], spectrum.values, side="right")
+    found, squares = np.bincount(bins, weights, _TEST_BINS), bin_variances(bins, weights, events, _TEST_BINS)
+    expected = spectrum.total.reshape(_TEST_BINS, -1).sum(axis=1)
     variance = count_variance(found, squares, expected) + (_SHAPE_TOLERANCE * expected) ** 2
     # The floor keeps a stray event in an empty bin from counting for more than a few.
     chi2 = np.sum((found - expected) ** 2 / np.maximum(variance, 3 * (squares.sum() / found.sum()) ** 2))
-    if chi2 > _MAX_CHI2:
-        raise FitError(
-            f"The ΔE model does not describe the data (χ² = {chi2:.0f} in {_TEST_BINS} bins), so its sWeights would be "
-            "wrong. Narrow delta_e_range to leave out other peaks, or give a [simulation] that fits, or your own model."
-        )
+    goodness = Goodness.of(chi2, _TEST_BINS)
+    advice = "Narrow delta_e_range to leave out other peaks, or give a [simulation] that fits, or your own model."
+    if goodness.is_hopeless:
+        raise FitError(f"The ΔE model does not describe the data: {goodness}. Its sWeights would be wrong. {advice}")
+    return goodness.verdict("the ΔE distribution", advice)
 
 
 def set_values(values: Starts) -> None:
@@ -128,12 +130,19 @@ class DeltaEModel:
     def _models(self) -> list[Any]:
         return [self.pdf] if self.sideband is None else [self.pdf, self.sideband]
 
+    @warns
     def subtract(
-        self, values: Array, weights: Array | None = None, sideband: Array | None = None, is_replica: bool = False
+        self,
+        values: Array,
+        weights: Array | None = None,
+        sideband: Array | None = None,
+        is_replica: bool = False,
+        events: Array | None = None,
     ) -> Subtraction:
         """Fit these values of ΔE, all inside the `limits`, and compute their sWeights.
 
-        A bootstrap replica scatters twice about the model, so its fit is not tested.
+        A bootstrap replica scatters twice about the model, so its fit is not tested. `events` numbers each row's
+        event from 0, if an event can have several candidates.
         """
         if not (self.pdf.is_extended and self.pdf.n_obs == 1):
             raise InputError("The ΔE model must be a sum of extended one-dimensional PDFs.")
@@ -142,7 +151,10 @@ class DeltaEModel:
         samples = (
             [(values, weights)] if sideband is None or self.sideband is None else [(values, weights), (sideband, None)]
         )
+        # What is significant must not depend on the scale of the weights. A user's own yields are in their scale.
+        unit = likelihood_unit(weights) if self.plan and weights is not None else 1.0
         counts = [self._fit.counts(*sample) for sample in samples]
+        counts[0] *= unit
         if self.plan:
             starts, optional = self.plan(self._fit.points, counts[0])
         else:
@@ -151,25 +163,20 @@ class DeltaEModel:
             starts = {**starts, self.sideband.get_yield(): counts[1].sum()}
         self._fit.run(counts, starts, optional)
 
-        if not is_replica:
-            squares = self._fit.counts(values, None if weights is None else weights**2)
-            _check_description(counts[0], squares, self._curves(self.pdf))
+        signal_curve = np.sum([*map(self._curve, self.signal)], axis=0) / unit
+        curves = {label: curve / unit for label, curve in self._curves(self.pdf).items()}
+        spectra = [Spectrum(self.limits, values, weights, curves, signal_curve)]
+        if self.sideband is not None:
+            spectra.append(Spectrum(self.limits, *samples[1], self._curves(self.sideband), np.zeros(_POINTS)))
+        validity = VALID if is_replica else _judge_description(spectra[0], events)
+
         plot = splot(self.pdf, values, self.signal, weights)
         signal, error = plot.weights[0].sum(), np.linalg.norm(plot.weights[0])
         if not signal > _MIN_SIGNIFICANCE * error:
             raise FitError(
                 f"The ΔE fit finds no clear peak: {signal:.0f} ± {error:.0f} events. Check delta_e and the cuts."
             )
-        spectra = [
-            Spectrum(
-                self.limits,
-                *sample,
-                self._curves(model),
-                np.sum([*map(self._curve, self.signal)], axis=0) * (model is self.pdf),
-            )
-            for model, sample in zip(self._models, samples, strict=True)
-        ]
-        return Subtraction(plot, spectra)
+        return Subtraction(plot, spectra, validity)
 
     def _curves(self, model: Any) -> dict[str, Array]:
         """Each labelled component's events at the fit's points, the signal last."""

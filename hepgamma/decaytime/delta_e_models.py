@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 from hepgamma._types import Array
 from hepgamma.decaytime.delta_e_fit import DeltaEModel, FineFit, Starts, set_values
 from hepgamma.errors import InputError
+from hepgamma.stats.weights import in_likelihood_units
 
 Simulated = Mapping[str, tuple[Array, Array | None]]
 """ΔE and any weights of the simulated "signal" and, for D(*)π, of "misid" (D(*)K) and "bb"."""
@@ -72,7 +73,7 @@ class _Peak:
     def fitted_to(self, values: Array, weights: Array | None) -> _Peak:
         """Fit a simulated sample of this peak alone. The tails always float, as nothing else could take them."""
         fit = FineFit([self.pdf()])
-        counts = fit.counts(values, weights)
+        counts = _counted(fit, values, weights)
         starts, (tails, *optional) = self.plan(fit.points, counts, reach=np.inf)
         fit.run([counts], {**starts, **tails}, optional)
         return self
@@ -163,7 +164,7 @@ def paper_model(
     if "bb" in simulated:
         coefficients = [zfit.Parameter(f"bb_{order}", 0, stepsize=0.01) for order in (1, 2)]
         fit = FineFit([zfit.pdf.Chebyshev(obs, coefficients)])
-        fit.run([fit.counts(*simulated["bb"])], dict.fromkeys(coefficients, 0))
+        fit.run([_counted(fit, *simulated["bb"])], dict.fromkeys(coefficients, 0))
         background.append(zfit.pdf.Chebyshev(obs, coefficients, extended=tied("bb"), label=r"$B\bar{B}$"))
     if change == "peaking BB":
         # At the signal's own width only the tails would tell the two apart.
@@ -181,6 +182,11 @@ def paper_model(
         return {shift: mean - float(peak.params["mean"].value()), scale: 1, slope: -1, **yields}, []
 
     return DeltaEModel(zfit.pdf.SumPDF([*signal, *background]), signal, beside if sideband else None, plan)
+
+
+def _counted(fit: FineFit, values: Array, weights: Array | None) -> Array:
+    """A simulation's counts, which are the same for any scale of its weights."""
+    return fit.counts(values, None if weights is None else in_likelihood_units(weights))
 
 
 def _yield(name: str, values: Array) -> Any:

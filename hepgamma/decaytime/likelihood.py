@@ -16,6 +16,7 @@ from hepgamma.decaytime.resolution import FITTED_RESOLUTION
 from hepgamma.decaytime.rows import Rows
 from hepgamma.stats.jets import Link, log_derivatives
 from hepgamma.stats.newton import Expansion, minimize
+from hepgamma.stats.weights import likelihood_unit
 
 _STEP = 1e-3
 _GOAL = 1e-4  # in the negative log-likelihood: under 0.015 of an error
@@ -55,6 +56,8 @@ class TimeLikelihood:
 
     def derivatives(self, model: TimeModel, names: Sequence[str]) -> Derivatives:
         """The value at a model, and its derivatives in these parameters. All but the last must be `is_analytic`."""
+        if not all(map(is_analytic, names[:-1])):
+            raise ValueError(f"Only the last of {list(names)} may lack a derivative in closed form.")
         if names and not is_analytic(names[-1]):
             return self._with_numerical(model, names)
         depth = 2 if set(names) & set(FITTED_RESOLUTION) else 0
@@ -86,7 +89,7 @@ class TimeLikelihood:
 
         Returns the model, the parameters that did not end on a bound, and the derivatives in those.
         """
-        unit = self.weights.sum() / np.square(self.weights).sum()
+        unit = likelihood_unit(self.weights)
         latest: list[Derivatives] = []
 
         def at(point: Array) -> TimeModel:

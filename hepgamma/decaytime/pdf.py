@@ -44,12 +44,16 @@ def time_data(sample: TimeSample) -> Any:
 
 
 def constrained_model(calibration: Calibration) -> tuple[TimeModel, Any]:
-    """The calibration's model with a zfit parameter for all that it fitted, and their Gaussian constraint."""
+    """The calibration's model with a zfit parameter for all that it fitted, and their Gaussian constraint.
+
+    The constraint's `observation` holds its centres as fixed parameters, so a toy can redraw them and keep its loss.
+    """
     estimate = calibration.estimate
     rows = [index for index, name in enumerate(estimate.names) if name not in ("tagging_power", "a_sig")]
-    names, values = [estimate.names[index] for index in rows], estimate.values[rows]
+    names = [estimate.names[index] for index in rows]
+    centres = [zfit.Parameter(f"{name}_centre", estimate.value(name), floating=False) for name in names]
     params = [zfit.Parameter(name, estimate.value(name), stepsize=estimate.error(name)) for name in names]
-    constraint = zfit.constraint.GaussianConstraint(params, values, cov=estimate.covariance[np.ix_(rows, rows)])
+    constraint = zfit.constraint.GaussianConstraint(params, centres, cov=estimate.covariance[np.ix_(rows, rows)])
     return calibration.model.with_values(dict(zip(names, params, strict=True))), constraint
 
 

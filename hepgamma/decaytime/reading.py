@@ -12,9 +12,9 @@ from hepgamma.decaytime.resolution import ALL_DT
 from hepgamma.decaytime.sample import TimeSample, usable_rows
 from hepgamma.decaytime.selection import DELTA_E_RANGES, MIN_MBC, SIDEBAND, WINDOWS, apply_windows
 from hepgamma.errors import InputError
-from hepgamma.io.columns import read_columns
+from hepgamma.io.columns import candidate_chunks, read_columns
 from hepgamma.io.config import SampleTable
-from hepgamma.io.ntuple import check_signs
+from hepgamma.io.repeats import each_event_once
 from hepgamma.io.rows import RowCounts
 from hepgamma.stats.weights import bootstrap_counts
 
@@ -34,13 +34,13 @@ class Candidates:
     delta_e: Array | None
     delta_e_limits: tuple[float, float]
     sideband: Array | None
-    events: Array | None = None
-    """If an event has several candidates, the number of each one's event."""
+    event_ids: Array | None = None
+    """A hash of each row's run and event number, if the ntuple has them."""
     is_replica: bool = False
 
     def resampled(self, rng: np.random.Generator) -> Candidates:
         """A bootstrap replica, in which an event's candidates stay together."""
-        rows = np.repeat(np.arange(len(self.sample)), bootstrap_counts(len(self.sample), self.events, rng))
+        rows = np.repeat(np.arange(len(self.sample)), bootstrap_counts(len(self.sample), self.sample.event, rng))
         sideband = self.sideband
         return replace(
             self,
@@ -48,7 +48,7 @@ class Candidates:
             row_numbers=self.row_numbers[rows],
             delta_e=None if self.delta_e is None else self.delta_e[rows],
             sideband=None if sideband is None else np.repeat(sideband, bootstrap_counts(len(sideband), None, rng)),
-            events=None,
+            event_ids=None,
             is_replica=True,
         )
 
@@ -60,8 +60,6 @@ def read_candidates(config: TimeConfig, channel: Channel) -> Candidates:
         names.pop("q_sig", None)
     limits = config.model.delta_e_range or DELTA_E_RANGES[channel]
     columns, source, sideband = _read_selected(config.data, names, config.model.preset_cuts, limits, rows)
-    if "q_sig" in columns:
-        check_signs(columns["q_sig"], f"q_sig = {names['q_sig']!r}", source)
     dt_range = config.model.dt_range or ALL_DT
     columns = usable_rows(columns, dt_range, rows, source)
     if "delta_e" in columns:
@@ -71,7 +69,7 @@ def read_candidates(config: TimeConfig, channel: Channel) -> Candidates:
     has_sideband = sideband is not None and channel == "d_pi" and len(sideband) >= _MIN_SIDEBAND_EVENTS
     sample = TimeSample.from_columns(columns, dt_range, rows, source)
     sideband = sideband if has_sideband else None
-    return Candidates(sample, columns["row"], columns.get("delta_e"), limits, sideband, rows.events_of(columns))
+    return Candidates(sample, columns["row"], columns.get("delta_e"), limits, sideband, columns.get("event"))
 
 
 def read_simulated(
@@ -81,11 +79,14 @@ def read_simulated(
     names = config.data.columns.model_dump(exclude_none=True, exclude={"dt", "dt_error", "qr", "q_sig"})
     # As expressions, so that a truth flag which is NaN reads as false and drops no row.
     flags = {f"is_{name}": f"({cut}) && 1" for name, cut in cuts.items()}
-    columns, _, _ = _read_selected(table, names | flags, config.model.preset_cuts, limits, RowCounts())
+    rows = RowCounts()
+    columns, source, _ = _read_selected(table, names | flags, config.model.preset_cuts, limits, rows)
+    if table.best_candidate:
+        columns = each_event_once(columns, rows, source)
     chosen = {name: columns[f"is_{name}"] == 1 for name in cuts}
     return {
-        name: (columns["delta_e"][rows], columns["weight"][rows] if "weight" in columns else None)
-        for name, rows in chosen.items()
+        name: (columns["delta_e"][is_part], columns["weight"][is_part] if "weight" in columns else None)
+        for name, is_part in chosen.items()
     }
 
 
@@ -95,19 +96,19 @@ def _read_selected(
     """The signal region's columns, their source, and ΔE in the M_bc sideband."""
     if not preset_cuts:
         names = {name: text for name, text in names.items() if name != "mbc" and name not in WINDOWS}
-    optional = ["qr", "event", *WINDOWS]
+    optional = ["qr", *WINDOWS]
     columns, source = read_columns(
-        table, lambda ntuple: map(_in_gev, ntuple.chunks(names | ntuple.event_column, table, rows, optional))
+        table, lambda ntuple: map(_in_gev, candidate_chunks(ntuple, names, table, rows, optional))
     )
     columns, sideband = apply_windows(columns, rows), None
     if "delta_e" in columns:
         inside = (columns["delta_e"] >= limits[0]) & (columns["delta_e"] <= limits[1])
-        columns = rows.keep(columns, inside, f"delta_e is outside [{limits[0]:g}, {limits[1]:g}]")
+        columns = rows.select(columns, inside, f"delta_e is outside [{limits[0]:g}, {limits[1]:g}]")
     if "mbc" in columns:
         beside = (columns["mbc"] >= SIDEBAND[0]) & (columns["mbc"] <= SIDEBAND[1])
         sideband = columns["delta_e"][beside] if "delta_e" in columns else None
-        columns = rows.keep(columns, ~beside, "in the mbc sideband")
-        columns = rows.keep(columns, columns["mbc"] > MIN_MBC, f"mbc is not above {MIN_MBC}")
+        columns = rows.select(columns, ~beside, "in the mbc sideband")
+        columns = rows.select(columns, columns["mbc"] > MIN_MBC, f"mbc is not above {MIN_MBC}")
     if not len(columns["row"]):
         raise InputError(f"No events are left in {source} ({rows}). Check the files, the columns and the cuts.")
     return columns, source, sideband

@@ -12,9 +12,11 @@ from hepgamma._types import Array
 from hepgamma.decaytime.convolution import TAU
 from hepgamma.decaytime.resolution import ALL_DT
 from hepgamma.errors import InputError
-from hepgamma.io.rows import RowCounts, as_columns, signs_of
-from hepgamma.mistag import is_tagged
+from hepgamma.io.repeats import each_event_once, group_candidates, with_event_numbers
+from hepgamma.io.rows import RowCounts, as_columns, keep_signed
+from hepgamma.mistag import MAX_R, tags_of
 from hepgamma.stats.weights import checked_weights, effective_size
+from hepgamma.validity import VALID, Validity
 
 MAX_DT_ERROR = 5.0  # ps
 MAX_DT = 900.0  # ps; beyond it lie only sentinels such as −999
@@ -43,6 +45,10 @@ class TimeSample:
     dt_range: tuple[float, float] = ALL_DT
     rows: RowCounts = field(default_factory=RowCounts)
     source: str = "the arrays given"
+    event: Array | None = None
+    """If an event can have several candidates, the number of each one's event. Errors allow for that."""
+    validity: Validity = VALID
+    """What a fit inherits from the reading and the background subtraction."""
 
     @classmethod
     def from_arrays(
@@ -53,11 +59,16 @@ class TimeSample:
         q_sig: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         dt_range: tuple[float, float] = ALL_DT,
+        event: ArrayLike | None = None,
     ) -> TimeSample:
-        """A sample from arrays. Unusable rows are dropped and counted in `rows`; NaN in qr means untagged."""
+        """A sample from arrays. Unusable rows and copies are dropped, and counted in `rows`.
+
+        NaN in qr means untagged. `event` is a number that the candidates of one event share.
+        """
         columns = as_columns(dt=dt, dt_error=dt_error, qr=qr, q_sig=q_sig, weight=weights)
         rows = RowCounts(read=len(columns["dt"]))
-        columns = usable_rows(rows.keep_finite(columns, except_for=["qr"]), dt_range, rows, cls.source)
+        columns = rows.keep_finite(with_event_numbers(columns, event), except_for=["qr"])
+        columns = usable_rows(columns, dt_range, rows, cls.source)
         return cls.from_columns(columns, dt_range, rows, cls.source)
 
     @classmethod
@@ -67,9 +78,19 @@ class TimeSample:
         """A sample from what `usable_rows` returned."""
         weights = columns.get("weight")
         checked_weights(weights, len(columns["dt"]), source)
-        dt_range = _range_already_cut(columns["dt"], weights, dt_range)
+        event = group_candidates(columns, rows)
+        size = effective_size(np.ones(len(columns["dt"])) if weights is None else weights, event)
         return cls(
-            columns["dt"], columns["dt_error"], columns["qr"], columns.get("q_sig"), weights, dt_range, rows, source
+            columns["dt"],
+            columns["dt_error"],
+            columns["qr"],
+            columns.get("q_sig"),
+            weights,
+            _range_already_cut(columns["dt"], size, dt_range),
+            rows,
+            source,
+            event,
+            rows.validity(source),
         )
 
     def __len__(self) -> int:
@@ -82,10 +103,13 @@ class TimeSample:
 
     def take(self, rows: Array | slice) -> TimeSample:
         """Some of the events."""
-        q_sig, weights = (None if values is None else values[rows] for values in (self.q_sig, self.weights))
-        return replace(
-            self, dt=self.dt[rows], dt_error=self.dt_error[rows], qr=self.qr[rows], q_sig=q_sig, weights=weights
-        )
+        columns = {name: getattr(self, name) for name in ("dt", "dt_error", "qr", "q_sig", "weights", "event")}
+        return replace(self, **{name: values[rows] for name, values in columns.items() if values is not None})
+
+    @property
+    def effective_size(self) -> float:
+        """The number of unweighted events, with one candidate each, that would be as precise."""
+        return effective_size(self.event_weights, self.event)
 
     def summary(self) -> dict[str, Any]:
         """Where the events came from, and what became of the rows, as result.json holds it."""
@@ -95,7 +119,7 @@ class TimeSample:
 def usable_rows(
     columns: dict[str, Array], dt_range: tuple[float, float], rows: RowCounts, source: str
 ) -> dict[str, Array]:
-    """The rows whose Δt and σ can be fitted, with qr = 0 for the untagged. Another unit than ps is refused."""
+    """The rows whose Δt and σ can be fitted, each once, with qr = 0 for the untagged. Only ps are accepted."""
     if not dt_range[0] < dt_range[1]:
         raise InputError(f"dt_range must run from a lower to a higher value, but is {list(dt_range)}.")
     before = len(columns["dt"])
@@ -110,16 +134,15 @@ def usable_rows(
     columns = rows.keep(columns, np.abs(columns["dt"]) < MAX_DT, f"|dt| is over {MAX_DT:g} ps")
     for value in _spikes(columns["dt"]):
         columns = rows.keep(columns, columns["dt"] != value, f"dt is exactly {value:g}, like a sentinel")
-    columns = rows.keep(columns, (columns["dt"] >= dt_range[0]) & (columns["dt"] <= dt_range[1]), "outside dt_range")
+    columns = rows.select(columns, (columns["dt"] >= dt_range[0]) & (columns["dt"] <= dt_range[1]), "outside dt_range")
     if "q_sig" in columns:
-        signs = signs_of(columns["q_sig"])
-        columns = rows.keep(columns | {"q_sig": signs}, signs != 0, "q_sig is 0 or a sentinel")
+        columns = keep_signed(columns, "q_sig", rows, source)
+    _check_qr(columns["qr"], source)
+    columns = each_event_once(columns | {"qr": tags_of(columns["qr"])}, rows, source)
     if len(columns["dt"]) < MIN_EVENTS:
         raise InputError(f"Fewer than {MIN_EVENTS} events are left in {source} ({rows}). Check the files and the cuts.")
-    _check_qr(columns["qr"], source)
-    tagged = is_tagged(columns["qr"])
-    rows.note(~tagged, "untagged")
-    return columns | {"qr": np.where(tagged, columns["qr"], 0)}
+    rows.note(columns["qr"] == 0, "untagged")
+    return columns
 
 
 def _spikes(values: Array) -> list[float]:
@@ -130,7 +153,7 @@ def _spikes(values: Array) -> list[float]:
 
 
 def _check_qr(qr: Array, source: str) -> None:
-    beyond = qr[np.abs(qr) > 1.001]
+    beyond = qr[np.abs(qr) > MAX_R]
     if len(beyond) > 0.01 * len(qr) and len(np.unique(beyond)) > _MAX_SENTINELS:
         raise InputError(f"qr in {source} runs from {np.nanmin(qr):.3g} to {np.nanmax(qr):.3g}. Scale it to [−1, 1].")
     for end in (-1, 1):
@@ -163,9 +186,8 @@ def _check_units(columns: dict[str, Array], dt_range: tuple[float, float], sourc
         )
 
 
-def _range_already_cut(dt: Array, weights: Array | None, dt_range: tuple[float, float]) -> tuple[float, float]:
+def _range_already_cut(dt: Array, size: float, dt_range: tuple[float, float]) -> tuple[float, float]:
     """Where the events end long before the lifetime would end them, the ntuple was cut there."""
-    size = len(dt) if weights is None else min(len(dt), effective_size(weights))
 
     def end(seen: float, given: float) -> float:
         expected = size / 2 * (np.exp(-abs(seen) / TAU) - np.exp(-abs(given) / TAU))
@@ -176,6 +198,8 @@ def _range_already_cut(dt: Array, weights: Array | None, dt_range: tuple[float, 
 
 def require_both_flavors(tagged: TimeSample) -> None:
     """Refuse tagged events in which one flavour of the tag, or of the signal, is all but absent."""
+    if not len(tagged):
+        raise InputError(f"No event of {tagged.source} is tagged. Name the column that the tagger filled as qr.")
     meanings = {"qr": "from −1 for an anti-B0 tag to +1 for a B0 tag", "q_sig": "+1 for a B0 and −1 for an anti-B0"}
     for name, meaning in meanings.items():
         signs = getattr(tagged, name)

@@ -71,5 +71,5 @@ def apply_windows(columns: dict[str, Array], rows: RowCounts) -> dict[str, Array
     for name, (low, high) in WINDOWS.items():
         if name in columns:
             outside = (columns[name] < low) | (columns[name] > high)
-            columns = rows.keep(columns, ~outside, f"{name} is outside [{low:g}, {high:g}]")
+            columns = rows.select(columns, ~outside, f"{name} is outside [{low:g}, {high:g}]")
     return columns

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,21 +14,23 @@ from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.belle2018 import Belle2018
 from hepgamma.dalitz.binning import Binning
 from hepgamma.dalitz.phase_space import PhaseSpace
-from hepgamma.errors import InputError
+from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.config import SUMS_KIND
-from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.sums import Role, Sums
 from hepgamma.gamma.sums_fit import fit_sums
 from hepgamma.gamma.weights import Weights
 from hepgamma.io.archive import State, load_archive, save_archive
 from hepgamma.io.documents import read_json
 from hepgamma.stats.estimate import Estimate, checked_covariance
+from hepgamma.stats.goodness import Goodness
+from hepgamma.validity import VALID, Judged, Validity
 
+SUMS_ADVICE = "An efficiency or a background differs from what was assumed, and that can move γ by more than its error."
 _MAX_PHASE_GAP = 0.35  # measurements lie about 0.1 from the model in c_i and s_i, and another binning's 0.7 or more
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CharmSums:
+class CharmSums(Judged):
     """All that a B fit needs of the charm samples. `measure_charm` makes them, and they hold no events."""
 
     weights: Sequence[Weights]
@@ -42,6 +45,21 @@ class CharmSums:
 
     def integrals(self) -> tuple[Estimate, Goodness]:
         """The measured K_a, C_a and S_a of each fold's weights with their covariance, and the χ² of that fit."""
+        estimate, goodness = self._own_fit
+        return replace(estimate, validity=self.validity), goodness
+
+    @cached_property
+    def validity(self) -> Validity:
+        """That of the charm samples, and whether their sums agree with each other."""
+        try:
+            agreement = self._own_fit[1].verdict("the charm samples' sums", SUMS_ADVICE)
+        except FitError:
+            # Small samples may need the B decays to settle, and that fit tests them as well.
+            agreement = VALID
+        return agreement + Validity.from_dict(self.provenance)
+
+    @cached_property
+    def _own_fit(self) -> tuple[Estimate, Goodness]:
         return fit_sums(self.sums, self.weights)
 
     @classmethod

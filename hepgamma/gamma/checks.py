@@ -14,6 +14,7 @@ from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs
 from hepgamma.dalitz.sample import DalitzSample, DoubleTags
 from hepgamma.errors import InputError
 from hepgamma.gamma.rates import CHARGE_NAMES, CHARGES
+from hepgamma.io.repeats import EventSketch
 from hepgamma.stats.weights import effective_size
 
 MIN_CHARM_EVENTS = 1000
@@ -24,7 +25,8 @@ UNSETTLED_SIGN = (
     "180° − γ, is not settled. Look for a background or an efficiency that is left out, and check the "
     "samples' conventions. Otherwise add double tags, or give a better model."
 )
-_SIGNIFICANCE, _MAX_SHARED = 5.0, 0.005
+_SIGNIFICANCE = 5.0
+_MAX_SHARED, _SKETCHED_EVENTS = 0.005, 50_000
 _EVENTS_TO_JUDGE = 100_000
 # A D0 has 0.76 of its decays on its favoured side. Background or a few wrong tags take off a little.
 _MIN_SHARE_OF_ASYMMETRY = 0.4
@@ -52,7 +54,7 @@ def check_threshold_samples(
     for tag in cp_tags:
         _check_size(tag.sample, "CP tags", MIN_TAG_EVENTS)
     check_charm_samples(flavor, DalitzSample.join(sides[0]), DalitzSample.join(sides[1]), model)
-    check_distinct([tag.sample for tag in cp_tags])
+    check_distinct([flavor, *(tag.sample for tag in cp_tags), double_tags.signal])
     signal, tag_side = double_tags
     if len(signal) != len(tag_side):
         raise InputError(
@@ -75,14 +77,21 @@ def check_threshold_samples(
 
 def check_distinct(samples: Sequence[DalitzSample]) -> None:
     """Refuse samples that share events, which would count twice and shrink the errors."""
-    keys = [np.unique(sample.s_plus + 1j * sample.s_minus) for sample in samples] if samples[1:] else []
-    for first, second in combinations(range(len(keys)), 2):
-        shared = len(np.intersect1d(keys[first], keys[second], assume_unique=True))
-        if shared > _MAX_SHARED * min(len(keys[first]), len(keys[second])) + 2:
+    if len(samples) < 2:
+        return
+    sketched = [(sample.source, sample.sketches(_SKETCHED_EVENTS)) for sample in samples]
+    for (first, own), (second, others) in combinations(sketched, 2):
+        if shared := share_in_common(own, others):
             raise InputError(
-                f"Two samples, from {samples[first].source} and {samples[second].source}, share {shared:,} events. "
+                f"Two samples, from {first} and {second}, share {shared:.0%} of their events. "
                 "Give them different files, or cuts that exclude each other."
             )
+
+
+def share_in_common(first: Sequence[EventSketch], second: Sequence[EventSketch]) -> float:
+    """The share of the smaller sample's events that the other has too, or 0 if it is too small to change an error."""
+    shared = max((one.shared_with(other) for one in first for other in second), default=0.0)
+    return shared if shared > _MAX_SHARED else 0.0
 
 
 def check_summed_b_sample(sample: DalitzSample, model: CharmInputs) -> None:
@@ -102,9 +111,8 @@ def check_b_sample(sample: DalitzSample, model: CharmInputs, minimum: int = MIN_
             )
         _check_size(part, f"{CHARGE_NAMES[charge]} events", minimum)
     _check_fills_plot(sample)
-    _check_orientation(
-        {CHARGE_NAMES[q]: (sample.of_sign(q), q, -q) for q in CHARGES}, model, "the B's own charge or code"
-    )
+    parts = {CHARGE_NAMES[q]: (sample.of_sign(q), q, -q) for q in CHARGES}
+    _check_orientation(parts, model, "the B's own charge or code", "as they also would for an r_B above 0.55")
 
 
 def check_charm_samples(flavor: DalitzSample, cp_even: DalitzSample, cp_odd: DalitzSample, model: CharmInputs) -> None:
@@ -116,7 +124,7 @@ def check_charm_samples(flavor: DalitzSample, cp_even: DalitzSample, cp_odd: Dal
     parts = {"D0": (flavor, +1, +1)}
     if flavor.sign is not None:
         parts = {"D0": (flavor.of_sign(+1), +1, +1), "anti-D0": (flavor.of_sign(-1), -1, -1)}
-    _check_orientation(parts, model, "positive for a D0")
+    _check_orientation(parts, model, "positive for a D0", "as they also would under a large background")
 
     (even, even_error), (odd, odd_error) = (_mean_cp_asymmetry(sample, model) for sample in (cp_even, cp_odd))
     if even - odd < _SIGNIFICANCE * np.hypot(even_error, odd_error):
@@ -136,10 +144,9 @@ def _check_masses(sample: DalitzSample, model: CharmInputs) -> None:
 
 
 def _check_size(sample: DalitzSample, name: str, minimum: int) -> None:
-    weights = sample.event_weights
-    size = effective_size(weights) if weights.sum() > 0 else 0
+    size = sample.effective_size if sample.event_weights.sum() > 0 else 0
     if size < minimum:
-        weighted = "" if sample.weights is None else f", whose weights make them worth {size:,.0f}"
+        weighted = "" if round(size) == len(sample) else f", whose weights or repeats make them worth {size:,.0f}"
         raise InputError(
             f"{sample.source} has {len(sample):,} {name}{weighted}, and at least {minimum:,} are needed. "
             "Add files, or loosen the cut."
@@ -158,7 +165,9 @@ def _check_fills_plot(sample: DalitzSample) -> None:
         )
 
 
-def _check_orientation(parts: dict[str, tuple[DalitzSample, int, int]], model: CharmInputs, meaning: str) -> None:
+def _check_orientation(
+    parts: dict[str, tuple[DalitzSample, int, int]], model: CharmInputs, meaning: str, other_cause: str
+) -> None:
     """Each part is a sample, its `sign`, and the flavour of D that it should resemble."""
     expected = float(np.mean(model.table.K * np.sign(model.table.K - model.table.K_bar)))
     wrong = {}
@@ -174,7 +183,8 @@ def _check_orientation(parts: dict[str, tuple[DalitzSample, int, int]], model: C
     (sign, mirrored), source = next(iter(wrong.values())), next(iter(parts.values()))[0].source
     if not mirrored:
         remedy = (
-            f"They look like both flavours mixed. Give `sign` ({meaning}), and keep the pions' ID or charge branches."
+            f"They look like both flavours mixed, {other_cause}, which cannot be fitted. Otherwise give `sign` "
+            f"({meaning}), and keep the pions' ID or charge branches."
         )
     elif len(wrong) == len(parts):
         remedy = f"They look mirrored. Check that `sign` is {meaning}, and that the π+ and the π− are not exchanged."

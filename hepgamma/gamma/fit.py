@@ -17,18 +17,21 @@ from hepgamma.dalitz.sample import DalitzSample, pooled
 from hepgamma.errors import FitError, InputError, suggestion
 from hepgamma.gamma.bias import expected_shift
 from hepgamma.gamma.checks import check_b_sample, check_distinct
-from hepgamma.gamma.goodness import Goodness
+from hepgamma.gamma.goodness import goodness_of_fit
 from hepgamma.gamma.intervals import Profile
 from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, polar_point
 from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, nearest_equivalent
-from hepgamma.stats.blinding import blinded
+from hepgamma.stats.blinding import blinded, offset
 from hepgamma.stats.covariance import replica_covariance, sandwich
 from hepgamma.stats.estimate import Estimate, format_table, html_notes, html_table, table_rows
+from hepgamma.stats.goodness import Goodness, p_value_of_excess, verdict
 from hepgamma.stats.newton import lowest_minimum, minimize
+from hepgamma.validity import VALID, Judged, Validity, warns
 
 # Closer to zero than this many errors, r_B leaves the angles too far from Gaussian for an error bar to cover.
 MIN_SIGNIFICANCE = 3.0
 _WIDENING = 3.3
+_SKETCHED_EVENTS = 512
 NO_ANGLES = (
     f"r_B is within {MIN_SIGNIFICANCE:g} errors of zero, where no error bar on γ or δ_B would cover. "
     "Only x± and y± are given."
@@ -36,7 +39,7 @@ NO_ANGLES = (
 
 
 @dataclass(frozen=True, eq=False)
-class GammaFit:
+class GammaFit(Judged):
     """(x±, y±), and (r_B, δ_B, γ) from a fit of their own. Angles are in radians, with γ in [0, π).
 
     `polar` is None if r_B is within three errors of zero. `cartesian` also has (x_ξ, y_ξ) if B → D π was fitted.
@@ -45,7 +48,7 @@ class GammaFit:
     cartesian: Estimate
     polar: Estimate | None
     goodness: Goodness | None = None
-    """The χ² of a fit that is one."""
+    """How well the fit describes its samples."""
 
     @classmethod
     def from_cartesian(cls, cartesian: Estimate, goodness: Goodness | None = None) -> GammaFit:
@@ -54,9 +57,31 @@ class GammaFit:
         best = Profile(xy).best
         jacobian = polar_map(best)[1]
         weighted = np.linalg.solve(xy.covariance, jacobian)
-        response = np.linalg.solve(jacobian.T @ weighted, weighted.T)
+        # At r_B = 0 the angles have no effect, and the matrix has no inverse.
+        response = np.linalg.pinv(jacobian.T @ weighted, rcond=1e-30) @ weighted.T
         sources = {name: response @ part @ response.T for name, part in xy.sources.items()}
         return _widened(cls(cartesian, _if_significant(Estimate(POLAR, best, sources, frozenset(POLAR[1:]))), goodness))
+
+    @property
+    def validity(self) -> Validity:
+        """That of the fit, of its samples and of its charm inputs."""
+        return self.cartesian.validity
+
+    def judged(self, validity: Validity, samples: Sequence[DalitzSample] = ()) -> GammaFit:
+        """The fit with this verdict and its own test of r_B, and with a record of the B `samples`' events."""
+        validity += Validity.of_all(sample.validity for sample in samples) + self._radius_verdict()
+        events = (*self.cartesian.events, *(one for sample in samples for one in sample.sketches(_SKETCHED_EVENTS)))
+        polar = self.polar and replace(self.polar, validity=validity)
+        return GammaFit(replace(self.cartesian, validity=validity, events=events), polar, self.goodness)
+
+    def _radius_verdict(self) -> Validity:
+        if self.polar is None:
+            return VALID
+        return verdict(
+            2 * p_value_of_excess(self.radius_tension),
+            f"B+ and B− differ in r_B by {self.radius_tension:.1f} errors, and γ assumes one value. Look for a "
+            "background or an efficiency that depends on the charge.",
+        )
 
     @cached_property
     def profile(self) -> Profile:
@@ -69,7 +94,7 @@ class GammaFit:
             raise FitError(
                 f"r_B is within {MIN_SIGNIFICANCE:g} errors of zero, so there is no γ, and x± and y± cannot be blinded."
             )
-        hidden = blinded(self.polar, phrase, {"gamma": np.pi})
+        hidden = blinded(self.polar, {"gamma": np.pi * offset(phrase, "gamma")})
         return replace(hidden, values=np.append(hidden.values[:2], hidden.values[2] % np.pi))
 
     @property
@@ -78,7 +103,7 @@ class GammaFit:
         xy = self.cartesian.only(CARTESIAN)
         points = xy.values.reshape(2, 2)
         radii = np.linalg.norm(points, axis=1)
-        slopes = (points / radii[:, None] * [[1], [-1]]).ravel()
+        slopes = (points / np.maximum(radii, 1e-300)[:, None] * [[1], [-1]]).ravel()
         return float(abs(radii[0] - radii[1]) / np.sqrt(slopes @ xy.covariance @ slopes))
 
     def value(self, name: str) -> float:
@@ -103,13 +128,18 @@ class GammaFit:
             raise FitError(NO_ANGLES)
         return self.polar
 
+    @property
+    def _notes(self) -> list[str]:
+        return self.warnings if self.polar else [*self.warnings, NO_ANGLES]
+
     def _repr_html_(self) -> str:
-        return html_table(table_rows(self.parameters())) + html_notes([] if self.polar else [NO_ANGLES])
+        return html_table(table_rows(self.parameters())) + html_notes(self._notes)
 
     def __repr__(self) -> str:
-        return format_table(self.parameters()) + ("" if self.polar else f"\n{NO_ANGLES}")
+        return "\n".join([format_table(self.parameters()), *self._notes])
 
 
+@warns
 def fit_gamma(sample: DalitzSample | Sequence[DalitzSample], inputs: CharmInputs) -> GammaFit:
     """Fit a sample of B+ and B− by unbinned maximum likelihood, with each charge normalised on its own.
 
@@ -119,18 +149,26 @@ def fit_gamma(sample: DalitzSample | Sequence[DalitzSample], inputs: CharmInputs
     """
     _require_replicas(inputs)
     samples = [sample] if isinstance(sample, DalitzSample) else sample
+    if not samples:
+        raise InputError("γ needs at least one sample of B± → D K±.")
     check_distinct(samples)
     for one in samples:
         check_b_sample(one, inputs)
     events = b_events(samples)
     likelihood = b_likelihood(events, inputs)
     fit = _with_efficiency_errors(fit_likelihood(likelihood), likelihood, samples)
-    if not inputs.is_learned:
-        return _widened(fit)
+    if inputs.is_learned:
+        cartesian, polar = refit(events, inputs.replicas, fit)
+        total = _with_charm(fit.cartesian, inputs, cartesian)
+        fit = GammaFit(total, fit.polar and _if_significant(_with_charm(fit.polar, inputs, polar)))
 
-    cartesian, polar = refit(events, inputs.replicas, fit)
-    total = _with_charm(fit.cartesian, inputs, cartesian)
-    return _widened(GammaFit(total, fit.polar and _if_significant(_with_charm(fit.polar, inputs, polar))))
+    goodness = goodness_of_fit(events, inputs, fit.cartesian.values)
+    advice = (
+        "Its efficiency, its background or the D amplitude differs from what was assumed, and that can move γ by more "
+        "than its error."
+    )
+    fit = replace(_widened(fit), goodness=goodness)
+    return fit.judged(goodness.verdict("the B sample", advice) + inputs.validity, samples)
 
 
 def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike], values: ArrayLike) -> Array:
@@ -149,14 +187,14 @@ def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike
     return np.add(*_charm_sources(inputs, values, replicas).values())
 
 
-def b_events(samples: Sequence[DalitzSample]) -> list[tuple[Array, Array]]:
-    """The (square-plot points, weights) of all B+ and of all B−."""
+def b_events(samples: Sequence[DalitzSample]) -> list[tuple[DalitzSample, Array]]:
+    """All B+ and all B−, each with their points on the square plot."""
     by_charge = (pooled([one.of_sign(charge) for one in samples]) for charge in CHARGES)
-    return [(part.points(), part.event_weights) for part in by_charge]
+    return [(part, part.points()) for part in by_charge]
 
 
 def refit(
-    events: Sequence[tuple[Array, Array]], replicas: Sequence[CharmInputs], fit: GammaFit
+    events: Sequence[tuple[DalitzSample, Array]], replicas: Sequence[CharmInputs], fit: GammaFit
 ) -> tuple[list[Array], list[Array]]:
     """The minima beside a fit's with other inputs: in (x±, y±) and, if the fit has them, in (r_B, δ_B, γ)."""
     cartesian, polar = [], []
@@ -168,13 +206,13 @@ def refit(
     return cartesian, polar
 
 
-def b_likelihood(events: Sequence[tuple[Array, Array]], inputs: CharmInputs) -> BLikelihood:
+def b_likelihood(events: Sequence[tuple[DalitzSample, Array]], inputs: CharmInputs) -> BLikelihood:
     """The likelihood of what `b_events` gives."""
     parts = []
-    for charge, (points, weights) in zip(CHARGES, events, strict=True):
+    for charge, (sample, points) in zip(CHARGES, events, strict=True):
         terms = inputs.square_terms(points)
-        part = ChargeLikelihood.of(terms, inputs.integrals, weights, charge)
-        if weights.min() < 0:
+        part = ChargeLikelihood.of(terms, inputs.integrals, sample.event_weights, charge, sample.event)
+        if sample.event_weights.min() < 0:
             part = part.softened(terms, inputs.square_terms(SQUARE_GRID.centres[COARSE]), charge)
         parts.append(part)
     return BLikelihood(tuple(parts))

@@ -17,15 +17,16 @@ from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import InputError
 from hepgamma.gamma.bias import bias_map
 from hepgamma.gamma.cells import HALF_POINTS, Located
-from hepgamma.gamma.checks import check_charm_samples
+from hepgamma.gamma.checks import check_charm_samples, check_distinct
 from hepgamma.gamma.config import BOOTSTRAP_REPLICAS, CharmErrors, LearnedMethod, Learning
 from hepgamma.gamma.learned import LearnedInputs
 from hepgamma.gamma.phase import adapted
 from hepgamma.gamma.trainer import Trainer
 from hepgamma.io.archive import State
 from hepgamma.stats.replicas import IN_PROCESS, numbered, run_replicas, stream
-from hepgamma.stats.weights import bootstrap_counts, effective_size
+from hepgamma.stats.weights import bootstrap_counts
 from hepgamma.stats.workers import Workers
+from hepgamma.validity import Validity, warns
 
 _RATES: tuple[Callable[[Terms], Array], ...] = (flavor_rate, partial(cp_rate, cp=+1), partial(cp_rate, cp=-1))
 _MIN_TOYS = 3
@@ -36,6 +37,7 @@ _EVENTS_FOR_POSTERIOR = 1_000_000
 _EVENTS_FOR_WORKERS = 500_000, 10_000_000
 
 
+@warns
 def learn_charm_inputs(
     flavor: DalitzSample,
     cp_even: DalitzSample,
@@ -65,8 +67,9 @@ def learn_charm_inputs(
     given = {"method": method, "preset": preset, "errors": errors, "replicas": replicas, "capacity": capacity}
     settings, model = Learning.from_dict(given | {"seed": seed}, source="the arguments"), amplitude or Belle2018()
     check_charm_samples(flavor, cp_even, cp_odd, model)
+    check_distinct([flavor, cp_even, cp_odd])
     samples = [flavor.as_d0(), cp_even, cp_odd]
-    sizes = [effective_size(sample.event_weights) for sample in samples]
+    sizes = [sample.effective_size for sample in samples]
     errors = _chosen_errors(settings, samples)
     trainer = Trainer(method, preset, sizes, model.table.S > 0, model.phase_space, capacity)
     events = [(sample.points(), sample.event_weights) for sample in samples]
@@ -102,6 +105,7 @@ def learn_charm_inputs(
         "flavor_size": sizes[0],
         "amplitude": model.name,
         "samples": {"flavor": flavor.summary(), "cp_even": cp_even.summary(), "cp_odd": cp_odd.summary()},
+        **Validity.of_all(sample.validity for sample in samples).to_dict(),
     }
     bias = np.mean([state["bias"] for state in ran.of("toy")], axis=0) if toys else None
     return replace(nominal, replicas=others or [*map(nominal.stepped, steps)], bias=bias, provenance=provenance)

@@ -11,7 +11,7 @@ from hepgamma.dalitz.interference import Terms
 from hepgamma.gamma.rates import CHARGES, b_basis, combine, polar_jacobians, to_cartesian
 from hepgamma.stats.covariance import sandwich
 from hepgamma.stats.newton import Expansion, lowest_minimum
-from hepgamma.stats.weights import in_likelihood_units
+from hepgamma.stats.weights import by_event, in_likelihood_units
 
 _SCAN_RADII = np.array([0.02, 0.05, 0.08, 0.11, 0.15, 0.2, 0.27, 0.36, 0.5, 0.7, 1.0])
 _SCAN_PHASES = np.linspace(0, 2 * np.pi, 18, endpoint=False)
@@ -28,17 +28,21 @@ class ChargeLikelihood:
     basis: Array
     integrals: Array
     weights: Array
+    events: Array | None = None
+    """Each row's event, if an event can have several candidates."""
     padding: int = 0
     """How many rows at the end are not events, but quadrature points that `softened` added."""
 
     @classmethod
-    def of(cls, terms: Terms, integrals: Terms, weights: Array, charge: int) -> ChargeLikelihood:
+    def of(
+        cls, terms: Terms, integrals: Terms, weights: Array, charge: int, events: Array | None = None
+    ) -> ChargeLikelihood:
         """From the terms at the events, and their integrals.
 
         The weights are scaled by Σw/Σw², so that the value is in units of likelihood whatever their size.
         """
         scaled = in_likelihood_units(weights)
-        return cls(np.array(b_basis(terms, charge)), np.array(b_basis(integrals, charge)), scaled)
+        return cls(np.array(b_basis(terms, charge)), np.array(b_basis(integrals, charge)), scaled, events)
 
     def softened(self, events: Terms, nodes: Terms, charge: int) -> ChargeLikelihood:
         """A likelihood that negative weights cannot make bottomless, from the terms at the events and on a grid.
@@ -52,7 +56,7 @@ class ChargeLikelihood:
         floors = [share * (terms.K + terms.K_bar) / 2 for terms in (events, nodes)]
         basis = np.hstack([self.basis, b_basis(nodes, charge)]) + np.outer(self.integrals, np.concatenate(floors))
         weights = np.concatenate([self.weights, self.weights.sum() * floors[1] / len(floors[1])])
-        return ChargeLikelihood(basis, self.integrals, weights, padding=len(floors[1]))
+        return ChargeLikelihood(basis, self.integrals, weights, self.events, padding=len(floors[1]))
 
     def expand(self, point: Array) -> Expansion:
         """The value, gradient and Hessian at (x, y)."""
@@ -70,14 +74,13 @@ class ChargeLikelihood:
         """g, the (2, n) gradient of each event's normalised log-density."""
         return _log_slopes(self.basis, point)[1] - _log_slopes(self.integrals[:, None], point)[1]
 
-    def score_products(self, point: Array) -> Array:
-        """Σ w² g gᵀ, the variance of the gradient."""
+    def pulls(self, point: Array) -> Array:
+        """w g, the (2, n) share of each candidate in the gradient."""
         scores = self.scores(point)
-        events = len(self.weights) - self.padding
-        weights = self.weights[:events]
-        # The padding grows with the sum of weights, so every event carries its share of that score.
-        scores = scores[:, :events] + (scores[:, events:] @ self.weights[events:] / weights.sum())[:, None]
-        return (scores * weights**2) @ scores.T
+        count = len(self.weights) - self.padding
+        weights = self.weights[:count]
+        # The padding grows with the sum of weights, so every candidate carries its share of that score.
+        return weights * (scores[:, :count] + (scores[:, count:] @ self.weights[count:] / weights.sum())[:, None])
 
     def thinned(self) -> ChargeLikelihood:
         """The likelihood of few enough events to be scanned."""
@@ -128,12 +131,17 @@ class BLikelihood:
         return np.concatenate(cartesian), polar_point(_SCAN_RADII[radius], plus, minus)
 
     def covariance(self, minimum: Expansion) -> Array:
-        """The covariance at a minimum in either set of parameters: Hesse, or the sandwich for weighted events."""
-        if all(np.ptp(part.weights) == 0 for part in self.charges):
+        """The covariance at a minimum in either set of parameters.
+
+        It is Hesse's, or the sandwich if there are weights or several candidates in an event.
+        """
+        if all(np.ptp(part.weights) == 0 and part.events is None for part in self.charges):
             return np.linalg.inv(minimum.hessian)
         xy, jacobian = (minimum.point, np.eye(4)) if len(minimum.point) == 4 else polar_map(minimum.point)[:2]
-        plus, minus = (part.score_products(point) for part, point in zip(self.charges, xy.reshape(2, 2), strict=True))
-        return sandwich(minimum.hessian, jacobian.T @ _block_diagonal(plus, minus) @ jacobian)
+        plus, minus = (
+            by_event(part.pulls(point), part.events) for part, point in zip(self.charges, xy.reshape(2, 2), strict=True)
+        )
+        return sandwich(minimum.hessian, jacobian.T @ _block_diagonal(plus @ plus.T, minus @ minus.T) @ jacobian)
 
 
 def polar_point(radius: float, phase_plus: float, phase_minus: float) -> Array:

@@ -7,20 +7,22 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr, xlogy
+from scipy.special import ndtr, xlogy
 
 from hepgamma._types import Array
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import FitError, InputError
-from hepgamma.gamma.goodness import Goodness
+from hepgamma.stats.goodness import Goodness
 from hepgamma.stats.newton import Expansion, minimize
+from hepgamma.stats.weights import bin_variances
+from hepgamma.validity import Judged, Validity, warns
 
 Decay = Literal["dk", "dpi"]
 B_MASS, MASS_RANGE = 5.27941, (5.15, 5.8)
 SPECIES = ("signal", "misidentified", "partly reconstructed", "combinatorial")
 _PION_MASS = 0.13957
-_NEEDED_RANGE = (5.23, 5.4)
-_BIN_WIDTH, _MIN_EXPECTED, _MIN_P_VALUE = 0.004, 5, 1e-6
+NEEDED_RANGE = (5.23, 5.4)
+_BIN_WIDTH, _MIN_EXPECTED = 0.004, 5
 
 
 class MassShapes(NamedTuple):
@@ -55,7 +57,7 @@ _SHAPE_LIMITS = [(5.25, 0.004, 0, 0, 0.025, 0.8, 5.08, -20), (5.31, 0.04, 0.3, 0
 
 
 @dataclass(frozen=True, eq=False)
-class MassFit:
+class MassFit(Judged):
     """The sWeighted `sample`, and the fit: the counts between `edges`, and each species' share of them."""
 
     sample: DalitzSample
@@ -66,11 +68,17 @@ class MassFit:
     goodness: Goodness
 
     @property
+    def validity(self) -> Validity:
+        """That of the fit and of its sample, which passes it on to any fit of γ."""
+        return self.sample.validity
+
+    @property
     def yields(self) -> dict[str, float]:
         """The events of each species in the fitted range."""
         return dict(zip(SPECIES, self.expected.sum(axis=1).tolist(), strict=True))
 
 
+@warns
 def subtract_background(sample: DalitzSample, decay: Decay = "dk", limits: tuple[float, float] = MASS_RANGE) -> MassFit:
     """Fit the sample's `mass` with both charges together, and weight the sample by the signal's sWeights.
 
@@ -82,14 +90,16 @@ def subtract_background(sample: DalitzSample, decay: Decay = "dk", limits: tuple
     low, high = (
         end if abs(end - limit) > 0.01 else limit for end, limit in zip((mass.min(), mass.max()), limits, strict=True)
     )
-    if low > _NEEDED_RANGE[0] or high < _NEEDED_RANGE[1]:
+    if low > NEEDED_RANGE[0] or high < NEEDED_RANGE[1]:
         raise InputError(
             f"The B mass in {sample.source} runs from {low:.3f} to {high:.3f} GeV, and its fit needs sidebands from "
-            f"{_NEEDED_RANGE[0]} to {_NEEDED_RANGE[1]} at least. "
+            f"{NEEDED_RANGE[0]} to {NEEDED_RANGE[1]} at least. "
             "Loosen the cut, or leave out `mass` if there is no background."
         )
     edges, weights = np.linspace(low, high, round((high - low) / _BIN_WIDTH) + 1), sample.event_weights
-    counts, scale = np.histogram(mass, edges, weights=weights)[0], weights.sum() / np.square(weights).sum()
+    bins = np.searchsorted(edges[1:-1], mass, side="right")
+    counts = np.bincount(bins, weights, len(edges) - 1)
+    scale = weights.sum() / bin_variances(bins, weights, sample.event, len(counts)).sum()
     nodes = np.linspace(low, high, 6 * len(counts) + 1)[1::2]
 
     def expected(point: Array) -> Array:
@@ -97,12 +107,15 @@ def subtract_background(sample: DalitzSample, decay: Decay = "dk", limits: tuple
         return counts.sum() * point[:4, None] * shares / shares.sum(axis=1, keepdims=True)
 
     def expand(point: Array) -> Expansion:
-        total, steps = expected(point).sum(axis=0) + 1e-9, 1e-6 * np.append(np.ones(4), _SHAPE_ERRORS)
+        total, steps = expected(point).sum(axis=0) + 1e-9 / scale, 1e-6 * np.append(np.ones(4), _SHAPE_ERRORS)
         slopes = np.array(
             [(expected(point + step) - expected(point - step)).sum(axis=0) for step in np.diag(steps)]
         ) / (2 * steps[:, None])
         precision, gap = np.append(np.zeros(4), _SHAPE_ERRORS**-2), point - start
-        value = scale * np.sum(total - counts - xlogy(counts, total / np.maximum(counts, 1))) + precision @ gap**2 / 2
+        value = (
+            scale * np.sum(total - counts - xlogy(counts, total / np.maximum(counts, 1 / scale)))
+            + precision @ gap**2 / 2
+        )
         gradient = scale * slopes @ (1 - counts / total) + precision * gap
         return Expansion(point, value, gradient, scale * (slopes / total) @ slopes.T + np.diag(precision))
 
@@ -117,11 +130,9 @@ def subtract_background(sample: DalitzSample, decay: Decay = "dk", limits: tuple
         raise FitError(f"The B mass in {sample.source} could not be fitted. {remedy}") from error
     shapes, parts = MassShapes(*best[4:].tolist()), expected(best)
     goodness = _goodness(scale * counts, scale * parts.sum(axis=0))
-    if goodness.p_value < _MIN_P_VALUE:
-        raise FitError(
-            f"The default model does not describe the B mass in {sample.source}: χ² = {goodness.chi2:.0f} for "
-            f"{goodness.degrees_of_freedom} degrees of freedom. {remedy}"
-        )
+    if goodness.is_hopeless:
+        raise FitError(f"The default model does not describe the B mass in {sample.source}: {goodness}. {remedy}")
+    sample = replace(sample, validity=sample.validity + goodness.verdict(f"the B mass in {sample.source}", remedy))
     present = (best[:4] > 0) | (np.arange(4) == 0)
     densities = shapes.densities(mass, decay) / shapes.densities(nodes, decay).mean(axis=1, keepdims=True).clip(1e-100)
     if present[1:].any():
@@ -136,7 +147,7 @@ def in_mass_range(sample: DalitzSample, limits: tuple[float, float]) -> tuple[Da
         raise InputError(f"The events of {sample.source} have no B mass. Give them a `mass`.")
     rows = copy.deepcopy(sample.rows)
     inside = (sample.mass >= limits[0]) & (sample.mass <= limits[1])
-    kept = rows.keep({"row": np.arange(len(sample))}, inside, f"the mass is outside [{limits[0]:g}, {limits[1]:g}]")[
+    kept = rows.select({"row": np.arange(len(sample))}, inside, f"the mass is outside [{limits[0]:g}, {limits[1]:g}]")[
         "row"
     ]
     if not len(kept):
@@ -152,4 +163,4 @@ def _goodness(counts: Array, expected: Array) -> Goodness:
     counts, expected = np.bincount(groups, counts), np.bincount(groups, expected)
     used = expected > _MIN_EXPECTED
     chi2, freedom = float(np.sum((counts - expected)[used] ** 2 / expected[used])), max(int(used.sum()) - 8, 1)
-    return Goodness(chi2, freedom, float(chdtrc(freedom, chi2)))
+    return Goodness.of(chi2, freedom)

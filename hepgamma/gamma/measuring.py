@@ -25,6 +25,7 @@ from hepgamma.gamma.phase import LearnedPhase, fit_phase
 from hepgamma.gamma.sums import FOLDS, Role, deal_folds, measure_sums
 from hepgamma.gamma.weights import Weights
 from hepgamma.stats.weights import effective_size
+from hepgamma.validity import Validity, warns
 
 # Below these sizes, each fold's own integrals would be mostly noise. One small set of weights then serves all folds.
 _FULL_SET_DOUBLE_TAGS, _FULL_SET_FLAVOR = 4000, 5000
@@ -47,6 +48,11 @@ class CharmSamples:
         """With tags of pure CP. `cp_even` holds the D → KS π π that are themselves CP-even."""
         return cls(flavor, [CPTag(cp_even, 0.0), CPTag(cp_odd, 1.0)], DoubleTags(*double_tags))
 
+    @property
+    def validity(self) -> Validity:
+        """That of all the samples."""
+        return Validity.of_all(mesons[0].validity for _, _, mesons in self.by_name())
+
     def by_name(self) -> Iterator[tuple[str, Role, Sequence[DalitzSample]]]:
         """Each sample's name and role, and its D mesons."""
         yield "flavor", Role("flavor"), [self.flavor]
@@ -57,6 +63,7 @@ class CharmSamples:
         yield "double_tag", Role("double_tag"), self.double_tags
 
 
+@warns
 def learn_phase(
     samples: CharmSamples, *, amplitude: AmplitudeModel | None = None, seed: int = 0, progress: Progress = no_progress
 ) -> LearnedPhase:
@@ -70,9 +77,12 @@ def learn_phase(
         samples.flavor.as_d0(), slice(None), seed, partial(progress, "Training the flavour flow")
     )
     tags = [(Located.of([tag.sample]), tag.content) for tag in samples.cp_tags]
-    return fit_phase(model, *densities, tags, Located.of(samples.double_tags))
+    phase = fit_phase(model, *densities, tags, Located.of(samples.double_tags))
+    phase.provenance = {**phase.provenance, **samples.validity.to_dict()}
+    return phase
 
 
+@warns
 def measure_charm(
     samples: CharmSamples,
     *,
@@ -95,10 +105,12 @@ def measure_charm(
         raise InputError(
             f"The method is one of {get_args(SumsMethod)}, and the seed 0 or more; not {method!r} and {seed}."
         )
+    if binning is not None and method != "binned":
+        raise InputError(f'`binning` has no effect on the {method} method. Leave it out, or take method="binned".')
     model, rng = amplitude or Belle2018(), np.random.default_rng([seed, *b"charm folds"])
     check_threshold_samples(samples.flavor, samples.cp_tags, samples.double_tags, model)
-    pairs = effective_size(samples.double_tags.signal.event_weights)
-    few = pairs < _FULL_SET_DOUBLE_TAGS or effective_size(samples.flavor.event_weights) < _FULL_SET_FLAVOR
+    pairs = samples.double_tags.signal.effective_size
+    few = pairs < _FULL_SET_DOUBLE_TAGS or samples.flavor.effective_size < _FULL_SET_FLAVOR
     binning = _supported(binning, model, pairs) if method == "binned" else None
     roles = {name: (role, mesons) for name, role, mesons in samples.by_name()}
     events = {name: Located.of([one.as_d0() for one in mesons], binning) for name, (_, mesons) in roles.items()}
@@ -139,6 +151,7 @@ def measure_charm(
         "weights": weights[0].even.shape[1] + weights[0].odd.shape[1],
         "reduced": bool(few and not binning),
         "samples": {name: mesons[0].summary() for name, (_, mesons) in roles.items()},
+        **samples.validity.to_dict(),
     }
     return CharmSums(weights, sums, model.phase_space, provenance)
 

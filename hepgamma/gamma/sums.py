@@ -5,6 +5,7 @@ With K_a = ∫ w_a K and so on, a rate's weighted integral is the same formula i
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -17,7 +18,7 @@ from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.cells import Located
 from hepgamma.gamma.rates import b_rate, to_cartesian
 from hepgamma.gamma.weights import PILOT, Weights
-from hepgamma.stats.weights import effective_size
+from hepgamma.stats.weights import by_event, effective_size
 
 FOLDS = 4
 _COVARIANCE_EVENTS, _BLOCK = 30_000, 32_768
@@ -77,21 +78,32 @@ def measure_sums(
         own = events.take(folds == fold)
         blocks = (own.take(slice(start, start + _BLOCK)) for start in range(0, len(own), _BLOCK))
         means = sum(block.weights @ _summands(role, part, block) for block in blocks) / own.weights.sum()
-        inside, outside = (
-            rows[:: -(-len(rows) // _COVARIANCE_EVENTS)] for rows in map(np.flatnonzero, (folds == fold, folds != fold))
-        )
+        candidates = mesons[0].event
+        inside, outside = (_thinned(np.flatnonzero(rows), candidates) for rows in (folds == fold, folds != fold))
         own_spread, spread = (_spread(role, part, events.take(rows)) for rows in (inside, outside))
         # What the guide expects steadies the metric where the sample is small.
         others, pseudo_events = events.weights[outside], _PSEUDO_EVENTS_PER_SUM * len(means)
         prior = pseudo_events * _expected_covariance(role, part) * len(others) / effective_size(others)
-        metric = (spread.T @ spread + prior) / (len(outside) + pseudo_events) / len(own)
-        covariance = own_spread.T @ own_spread / (len(inside) - 1) / len(own)
+        metric = (_squared(spread, candidates, outside) + prior) / (len(outside) + pseudo_events) / len(own)
+        covariance = _squared(own_spread, candidates, inside) / (len(inside) - 1) / len(own)
         efficiency, responses = mesons[0].efficiency, {}
         if efficiency and efficiency.errors:
             changes = sum(efficiency.errors(one.s_plus[outside], one.s_minus[outside]) for one in mesons)
             responses[key] = (changes @ spread).T / len(outside)
         found.append(Sums(role, fold, means, covariance, metric, responses))
     return found
+
+
+def _thinned(rows: Array, events: Array | None) -> Array:
+    """Enough of these rows for a covariance. An event keeps all its candidates, or none."""
+    step = math.ceil(len(rows) / _COVARIANCE_EVENTS)
+    return rows[::step] if events is None else rows[events[rows] % step == 0]
+
+
+def _squared(spread: Array, events: Array | None, rows: Array) -> Array:
+    """The sum over events of the outer product of each one's spread, given the spread of these rows."""
+    summed = by_event(spread.T, None if events is None else np.unique(events[rows], return_inverse=True)[1])
+    return summed @ summed.T
 
 
 def expected_means(role: Role, weights: Weights, integrals: Array, xy: Array) -> Array:

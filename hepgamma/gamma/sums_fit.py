@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import chdtrc
 
 from hepgamma._types import Array
 from hepgamma.errors import FitError
 from hepgamma.gamma.checks import UNSETTLED_SIGN
-from hepgamma.gamma.goodness import Goodness
 from hepgamma.gamma.rates import CARTESIAN, XI, dpi_cartesian
 from hepgamma.gamma.sums import FOLDS, Sums, expected_means
 from hepgamma.gamma.weights import Weights
 from hepgamma.stats.estimate import Estimate
+from hepgamma.stats.goodness import Goodness
 from hepgamma.stats.newton import Expansion, minimize
 
 _MIN_LIKENESS = 0.5  # a cosine
@@ -74,7 +73,7 @@ def _goodness(problem: _Problem, sums: Sequence[Sums], point: Array) -> Goodness
     variances, axes = np.linalg.eigh(np.eye(len(adding)) - absorbed @ absorbed.T)
     free = variances > _MIN_LEFT_VARIANCE
     chi2 = float(np.sum((axes[:, free].T @ adding @ residuals[: len(groups)]) ** 2 / variances[free]))
-    return Goodness(chi2, int(free.sum()), float(chdtrc(free.sum(), chi2)) if free.any() else 1.0)
+    return Goodness.of(chi2, int(free.sum()))
 
 
 class _Problem:

@@ -12,16 +12,18 @@ from hepgamma.dalitz.belle2018 import Belle2018
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.cells import Located
-from hepgamma.gamma.charm_sums import CharmSums
+from hepgamma.gamma.charm_sums import SUMS_ADVICE, CharmSums
 from hepgamma.gamma.checks import check_distinct, check_summed_b_sample
 from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.rates import CARTESIAN, CHARGES, XI
 from hepgamma.gamma.sums import Role, deal_folds, measure_sums
 from hepgamma.gamma.sums_fit import fit_sums, noise_shares
+from hepgamma.validity import warns
 
 MAX_NOISE = 0.15
 
 
+@warns
 def fit_weighted(
     dk: DalitzSample | Sequence[DalitzSample],
     charm: CharmSums,
@@ -67,4 +69,6 @@ def fit_weighted(
     xy = estimate.only([name for name in estimate.names if name in (*CARTESIAN, *XI)])
     widening = np.resize(1 / (1 - noise), len(xy.names))
     sources = {name: part * np.outer(widening, widening) for name, part in xy.sources.items()}
-    return GammaFit.from_cartesian(replace(xy, sources=sources), goodness)
+    fit = GammaFit.from_cartesian(replace(xy, sources=sources), goodness)
+    verdict = goodness.verdict("the samples' sums", SUMS_ADVICE) + charm.validity
+    return fit.judged(verdict, [sample for _, sample in samples])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -12,9 +13,10 @@ import numpy as np
 
 from hepgamma._types import Array, FilePath
 from hepgamma.errors import InputError
+from hepgamma.io.memory import require_memory
 from hepgamma.io.writing import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 State = dict[str, Any]
 """What JSON can hold, with NumPy arrays anywhere in it."""
 Model = TypeVar("Model")
@@ -46,6 +48,7 @@ def load_any(path: FilePath, builders: Mapping[str, Callable[[State], Model]]) -
     kind = " or ".join(map(repr, builders))
     try:
         with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
+            _check_sizes(arrays.zip, path)
             contents = json.loads(
                 arrays["contents"].tobytes(),
                 object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item,
@@ -62,5 +65,17 @@ def load_any(path: FilePath, builders: Mapping[str, Callable[[State], Model]]) -
         raise
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, AttributeError, EOFError) as error:
         raise InputError(f"{path} is truncated, or is no {kind} file that hepgamma saved ({error}).") from error
+
+
+def _check_sizes(archive: Any, path: FilePath) -> None:
+    """NumPy sets aside the memory that an array's header claims, before it reads a byte of the array."""
+    for entry in archive.infolist():
+        with archive.open(entry) as stream:
+            np.lib.format.read_magic(stream)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        if math.prod(shape) * dtype.itemsize > entry.file_size:
+            raise ValueError(f"{entry.filename} claims more bytes than it has")
+    unpacked = sum(entry.file_size for entry in archive.infolist())
+    require_memory(unpacked, f"Opening {path}", "Check that it is the right file.")

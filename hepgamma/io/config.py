@@ -6,9 +6,18 @@ import glob
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from hepgamma._types import FilePath
 from hepgamma.errors import InputError, suggestion
@@ -20,13 +29,22 @@ if TYPE_CHECKING:
 
 FILL_IN = "FILL_IN"
 """What `hepgamma inspect` writes where it cannot tell."""
-_PLAINER = {"missing": "This key is required.", "model_type": "This must be a table, as in { key = ... }."}
+_PLAINER = {
+    "missing": "This key is required.",
+    "model_type": "This must be a table, as in { key = ... }.",
+    "finite_number": "This must be a finite number.",
+}
+_MAY_BE_EMPTY = ("cut", "weight")  # ROOT's macros pass "" for none
+_SHOWN_PROBLEMS = 2
+MAX_SEED = 2**63 - 1
+Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+"""One name, or a list of them."""
 
 
 class Table(BaseModel):
     """A TOML table that refuses keys it does not know."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -40,7 +58,13 @@ class Table(BaseModel):
                 raise InputError("`blind` belongs at the top of the file, above the first table.")
             if key not in cls.model_fields:
                 raise InputError(f"There is no key {key!r}. {suggestion(key, cls.model_fields)}")
+            if isinstance(table[key], str) and not table[key].strip() and not cls._may_be_empty(key):
+                raise InputError(f"`{key}` is empty. Give it a value, or leave it out.")
         return table
+
+    @classmethod
+    def _may_be_empty(cls, key: str) -> bool:
+        return key in _MAY_BE_EMPTY and not cls.model_fields[key].is_required()
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any], folder: FilePath = "", source: str = "the configuration") -> Self:
@@ -53,13 +77,17 @@ class Table(BaseModel):
                 + _PLAINER.get(problem["type"], problem["msg"].removeprefix("Value error, "))
                 for problem in error.errors()
             ]
-            raise InputError(f"In {source}, " + "\n".join(problems)) from None
+            raise InputError(f"In {source}, " + "\n".join(problems[:_SHOWN_PROBLEMS])) from None
 
     @classmethod
     def of(cls, given: FilePath | Mapping[str, Any] | Self) -> Self:
         """A checked table from a TOML file, or from a dict of the same shape."""
         if isinstance(given, str | os.PathLike):
             return cls.from_file(given)
+        if not isinstance(given, Mapping | cls):
+            raise InputError(
+                f"A configuration is the path of a TOML file, or a dict, and not a {type(given).__name__}."
+            )
         return cls.from_dict(given) if isinstance(given, Mapping) else given
 
     @classmethod
@@ -69,11 +97,13 @@ class Table(BaseModel):
 
 
 class VariedTable(Table):
-    """A configuration with any number of `[[variation]]` tables, for `study systematics`.
+    """A configuration, which may be blind, with any number of `[[variation]]` tables for `study systematics`.
 
-    Each has a `source`, perhaps a `name`, and the keys that differ from the configuration's own.
+    Each variation has a `source`, perhaps a `name`, and the keys that differ from the configuration's own. Its optional
+    `reference` holds the keys of the sample that it is compared with, if that is not the configuration's.
     """
 
+    blind: str | None = Field(default=None, exclude=True)
     variation: list[dict[str, Any]] | None = None
 
     @model_validator(mode="wrap")
@@ -83,32 +113,56 @@ class VariedTable(Table):
         if not (isinstance(table, Mapping) and checked.variation):
             return checked
         base = {key: value for key, value in table.items() if key != "variation"}
+        folder = (info.context or {}).get("folder", "")
         complete: list[dict[str, Any]] = []
         for number, given in enumerate(checked.variation, 1):
             changes = dict(given)
-            source = changes.pop("source", None)
-            if not (isinstance(source, str) and source.strip() and changes.keys() - {"name"}) or "blind" in changes:
+            source, name, reference = (changes.pop(key, None) for key in ("source", "name", "reference"))
+            if not (isinstance(source, str) and source.strip() and changes):
                 raise InputError(
                     f'Variation {number} needs a `source`, such as "alignment", and the keys that it changes, such as '
-                    'data.files = "other.root". It cannot change `blind`.'
+                    'data.files = "other.root".'
                 )
-            name = str(changes.pop("name", 1 + sum(one["source"] == source for one in complete)))
+            if not isinstance(reference, Mapping | None):
+                raise InputError(
+                    f'The reference of variation {number} is keys, as in reference.data.files = "mc.root".'
+                )
+            if {"blind", "variation"} & {*changes, *(reference or ())}:
+                raise InputError(f"Variation {number} cannot change `blind`, or have variations of its own.")
+            name = str(name or 1 + sum(one["source"] == source for one in complete))
             if any((one["source"], one["name"]) == (source, name) for one in complete):
                 raise InputError(f"Two variations of {source!r} have the name {name!r}. Rename one.")
-            varied = cls.from_dict(merged(base, changes), (info.context or {}).get("folder", ""), f"variation {number}")
-            complete.append({"source": source, "name": name} | varied.model_dump(exclude_none=True))
+
+            compared = merged(base, reference or {})
+            entry: dict[str, Any] = {"source": source, "name": name}
+            entry |= cls.from_dict(merged(compared, changes), folder, f"variation {number}").given()
+            if reference:
+                entry["reference"] = cls.from_dict(compared, folder, f"the reference of variation {number}").given()
+            complete.append(entry)
         return checked.model_copy(update={"variation": complete})
 
-    def variations(self) -> dict[tuple[str, str], Self]:
-        """The whole configuration for each (source, name)."""
-        return {
-            (one["source"], one["name"]): self.from_dict({key: one[key] for key in one.keys() - {"source", "name"}})
-            for one in self.variation or ()
-        }
+    def given(self) -> dict[str, Any]:
+        """The keys that were set, but for `blind`."""
+        return self.model_dump(exclude_none=True, exclude_unset=True)
+
+    def variations(self) -> dict[tuple[str, str], tuple[Self, Self | None]]:
+        """For each (source, name), the whole varied configuration, and that of its reference if it names one."""
+        found = {}
+        for entry in self.variation or ():
+            keys = dict(entry)
+            source, name, reference = (keys.pop(key, None) for key in ("source", "name", "reference"))
+            found[source, name] = self._like(keys), self._like(reference) if reference else None
+        return found
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with these keys replaced, and without variations."""
-        return self.from_dict(merged(self.model_dump(exclude_none=True, exclude={"variation"}), changes))
+        own = self.given()
+        own.pop("variation", None)
+        return self._like(merged(own, changes))
+
+    def _like(self, keys: Mapping[str, Any]) -> Self:
+        """Whatever is made from a blind configuration is blind."""
+        return self.from_dict({**keys, "blind": self.blind})
 
 
 def merged(base: Any, changes: Any) -> Any:
@@ -125,6 +179,8 @@ def resolved(path: str, info: ValidationInfo, is_glob: bool = True) -> str:
     """A path or glob of a configuration, as seen from the working directory."""
     if "://" in path:
         return path
+    if not path or "\0" in path:
+        raise InputError(f"{path!r} is no path.")
     folder, path = (info.context or {}).get("folder", ""), os.path.expanduser(path)
     literal = os.path.join(folder, path)
     return literal if os.path.exists(literal) or not is_glob else os.path.join(glob.escape(folder), path)
@@ -160,12 +216,44 @@ class RowSelection(Table):
         return Expression(text).text if text and text.strip() else None
 
 
+class BestCandidate(Table):
+    """The branch or expression whose lowest, or highest, value marks the candidate to keep of each event."""
+
+    lowest: str | None = None
+    highest: str | None = None
+
+    @model_validator(mode="after")
+    def _one(self) -> Self:
+        if (self.lowest is None) == (self.highest is None):
+            raise InputError('Give one of the two, as in { lowest = "chi2" } or { highest = "bdt" }.')
+        return self
+
+
 class SampleTable(RowSelection):
     """Where a sample's rows are. Each of `friends` adds branches to one of `files`. In Python they can be arrays."""
 
     files: list[Any]
-    tree: str | None = None
-    friends: list[str] = Field(default_factory=list)
+    tree: Any = None
+    friends: list[Any] = Field(default_factory=list)
+    event: Names | None = Field(default=None, min_length=1)
+    best_candidate: BestCandidate | None = None
+
+    @property
+    def trees(self) -> list[str | None]:
+        """The trees to read in each file. None stands for its only one."""
+        return self.tree if isinstance(self.tree, list) else [self.tree]
+
+    @model_validator(mode="after")
+    def _named_trees(self) -> Self:
+        if self.tree is None:
+            return self
+        if not (self.trees and all(isinstance(name, str) and name for name in self.trees)):
+            raise InputError("`tree` is a name in quotes, or a list of them.")
+        if len(set(self.trees)) < len(self.trees):
+            raise InputError("`tree` names a tree twice, whose events would count twice.")
+        if len(self.trees) > 1 and self.friends:
+            raise InputError("A friend has the rows of one tree. Name one `tree`, or leave out `friends`.")
+        return self
 
     @field_validator("files", "friends", mode="before")
     @classmethod

@@ -13,24 +13,30 @@ import awkward as ak
 import uproot
 
 from hepgamma._types import Array
-from hepgamma.errors import InputError, suggestion
+from hepgamma.errors import InputError, import_extra, suggestion
 from hepgamma.io.config import InMemory
 from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.ownership import FRIEND_OF
 from hepgamma.io.paths import fingerprint, is_url
-from hepgamma.io.tables import CSV, PARQUET, csv_ntuple, parquet_ntuple
+from hepgamma.io.tables import CSV, PARQUET, csv_ntuple, is_table, parquet_ntuple
 
-FRIEND_OF = "friend_of"
-"""The text in a friend's file that holds the UUID of the file that it was made for."""
 _METADATA_TREES = ("persistent", "LumiTuple", "lumiTree")  # basf2's, DecayTreeTuple's and FunTuple's
 _TREE_CLASSES = ["TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"]
+# What uproot needs to open a URL of each kind.
+_REMOTE_MODULES = {
+    "http": ("aiohttp",),
+    "https": ("aiohttp",),
+    "root": ("fsspec_xrootd", "XRootD"),
+    "roots": ("fsspec_xrootd", "XRootD"),
+}
 
 
 class UnreadableError(InputError):
-    """The fault is the file's, whichever branch is asked for."""
+    """A file, or a branch of it, cannot be decoded."""
 
 
 @contextmanager
-def _reading(file: str) -> Iterator[None]:
+def _reading(file: str, branch: str | None = None) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
@@ -39,8 +45,12 @@ def _reading(file: str) -> Iterator[None]:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         if isinstance(error, PermissionError) or is_url(file):
             raise InputError(f"Cannot read {file} ({reason}). Check the address and your right to read it.") from error
-        kind = "a Parquet file" if file.lower().endswith(PARQUET) else "CSV" if _is_table(file) else "a ROOT file"
-        others = "" if _is_table(file) or ".root" in file else " Convert other formats to .root, .parquet or .csv."
+        if branch is not None:
+            raise UnreadableError(
+                f"Cannot read {branch!r} of {file}: it is truncated or damaged, or uproot cannot decode it ({reason})."
+            ) from error
+        kind = "a Parquet file" if file.lower().endswith(PARQUET) else "CSV" if is_table(file) else "a ROOT file"
+        others = "" if is_table(file) or ".root" in file else " Convert other formats to .root, .parquet or .csv."
         raise UnreadableError(
             f"Cannot read {file}: it is truncated, damaged or not {kind} ({reason}).{others}"
         ) from error
@@ -48,7 +58,7 @@ def _reading(file: str) -> Iterator[None]:
 
 def tree_names(file: str) -> list[str | None]:
     """The trees that hold events or, for a file without any, None."""
-    if _is_table(file):
+    if is_table(file):
         return [None]
     with _open(file) as directory, _reading(file):
         return [*_event_trees(directory)] or [None]
@@ -60,7 +70,7 @@ def open_ntuple(file: str, tree: str | None = None) -> Iterator[Ntuple]:
     if isinstance(file, InMemory):
         yield file.ntuple
         return
-    if _is_table(file):
+    if is_table(file):
         with _reading(file):
             stream = open(file, "rb")  # noqa: SIM115
         with stream:
@@ -85,17 +95,13 @@ def _tree(file: str, directory: Any, tree: str | None) -> Ntuple:
         raise InputError(f"{file} has no tree {tree!r}. {suggestion(name, trees)}")
     found = directory[name]
     readers = {branch: partial(_read_branch, found, branch) for branch in found.keys()}  # noqa: SIM118
-    return Ntuple(f"{file} (tree {name})", found.num_entries, readers, identity)
-
-
-def _is_table(file: str) -> bool:
-    return file.lower().endswith(PARQUET + CSV) and not is_url(file)
+    return Ntuple(f"{file} (tree {name})", found.num_entries, readers, identity, (name, os.path.basename(file)))
 
 
 def _table(file: str, stream: Any) -> Ntuple:
     if file.lower().endswith(PARQUET):
         return parquet_ntuple(stream, file, fingerprint(file))
-    return csv_ntuple(file, os.path.getsize(file), fingerprint(file))
+    return csv_ntuple(stream, file, fingerprint(file))
 
 
 def _event_trees(directory: Any) -> list[str]:
@@ -105,7 +111,7 @@ def _event_trees(directory: Any) -> list[str]:
 
 def friend_of(file: str) -> str | None:
     """The identity of the file that a friend was made for, if it says."""
-    if _is_table(file) or isinstance(file, InMemory):
+    if is_table(file) or isinstance(file, InMemory):
         return None
     with _open(file) as directory, _reading(file):
         return str(directory[FRIEND_OF]) if FRIEND_OF in directory else None
@@ -113,16 +119,30 @@ def friend_of(file: str) -> str | None:
 
 def identity_of(file: str) -> str:
     """A ROOT file's UUID, or another's fingerprint."""
-    if _is_table(file):
+    if isinstance(file, InMemory):
+        return file.ntuple.identity
+    if is_table(file):
         return fingerprint(file)
     with _open(file) as directory:
         return str(directory.file.uuid)
 
 
 def _open(file: str) -> Any:
+    if is_url(file):
+        _check_url(file)
     with _reading(file):
         # uproot takes a colon in a str, but not in a Path, for the start of a tree's name.
         return uproot.open(file if is_url(file) else Path(file).absolute(), array_cache=None)
+
+
+def _check_url(url: str) -> None:
+    scheme = url.partition("://")[0]
+    if ".root:" in url:
+        raise InputError(f"{url} names a tree after the file. Give the tree's name as `tree`.")
+    if url.lower().endswith(PARQUET + CSV):
+        raise InputError(f"Only ROOT files can be read from a URL. Download {url} first.")
+    for module in _REMOTE_MODULES.get(scheme, ()):
+        import_extra(module, "remote")
 
 
 def _read_branch(tree: Any, branch: str, start: int, stop: int) -> ak.Array:

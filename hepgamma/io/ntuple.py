@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -13,57 +14,79 @@ import numpy as np
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
 from hepgamma.io.config import RowSelection
-from hepgamma.io.expression import Expression
+from hepgamma.io.expression import Branch, Expression
+from hepgamma.io.mangling import mangled
+from hepgamma.io.repeats import event_hashes
 from hepgamma.io.rows import RowCounts
 
 CHUNK_ROWS = 250_000
 MAX_ROWS = 500_000_000
-EVENT_NUMBERS = ("__event__", "eventNumber", "EVENTNUMBER")
-"""As basf2, DecayTreeTuple and FunTuple name them."""
-# basf2 writes `extraInfo(qrGNN)` to ROOT as `extraInfo__boqrGNN__bc`, and to Parquet and CSV as it is.
-_CODES = {"(": "bo", ")": "bc", ",": "cm", " ": "sp", ":": "cl", "+": "pl", "-": "mi", "*": "mu", "/": "sl"}
-_CODES |= {".": "pt", "=": "eq", "<": "st", ">": "gt", "[": "so", "]": "sc"}
-_MANGLING = {ord(mark): f"__{code}" for mark, code in _CODES.items()}
+# The branches of the event number, each with those that tell its runs apart: basf2's, DecayTreeTuple's, FunTuple's,
+# and what people type.
+EVENT_NUMBERS = {
+    "__event__": ("__production__", "__experiment__", "__run__"),
+    "eventNumber": ("runNumber",),
+    "EVENTNUMBER": ("RUNNUMBER",),
+    "EventNumber": ("RunNumber",),
+    "event_number": ("run_number",),
+    "event": ("experiment", "exp", "run"),
+    "evt": ("experiment", "exp", "run"),
+}
 ZFIT_WEIGHTS = "__zfit_weight__"
 _SENTINELS = (-99, -999, -9999, -99999)
 _CANDIDATES = "__ncandidates__"
+_BUILT_IN = ("Entry$", "LocalEntry$", "pi")
 Reader = Callable[[int, int], ak.Array]
 """Gives a branch's rows from a start to a stop."""
 
 
-def check_signs(labels: Array, name: str, source: str) -> None:
-    """Refuse a flag of 0 and 1, which would lose every row of one flavour, and a column that is no label at all."""
-    is_flag = len(labels) and labels.min() == 0 < labels.max() and np.mean(labels == 0) > 0.25
-    if is_flag or np.any(labels != np.rint(labels)):
-        raise InputError(
-            f"{name} in {source} runs from {labels.min():g} to {labels.max():g}. It must be a charge "
-            "or a PDG code, whose sign tells a particle from its antiparticle."
-        )
-
-
 class Ntuple:
-    """One tree of one open file, or arrays in memory. Its `identity` is a UUID or a checksum."""
+    """One tree of one open file, or arrays in memory.
 
-    def __init__(self, label: str, entries: int, readers: Mapping[str, Reader], identity: str = "") -> None:
-        self.label, self.entries, self.identity, self._readers = label, entries, identity, readers
-        self.branches, self._own_weight = list(readers), ZFIT_WEIGHTS if ZFIT_WEIGHTS in readers else None
-        self._by_mangled = {name.translate(_MANGLING): name for name in readers}
+    Attributes:
+        identity: A UUID or a checksum.
+        origin: The names of the tree and of its file, as far as there are any.
+    """
+
+    def __init__(
+        self, label: str, entries: int, readers: Mapping[str, Reader], identity: str = "", origin: Sequence[str] = ()
+    ) -> None:
+        self.label, self.entries, self.identity, self.origin = label, entries, identity, origin
+        self._rows_are_entries = True
+        self._set_readers(readers)
         if self.entries > MAX_ROWS:
             raise InputError(f"{self.label} has {self.entries:,} rows, over the limit of {MAX_ROWS:,}. Skim it first.")
 
-    @property
-    def event_column(self) -> dict[str, str]:
-        """The entry for `chunks` that reads the event number as "event", if a branch has it."""
-        return next(({"event": name} for name in EVENT_NUMBERS if name in self._readers), {})
+    def _set_readers(self, readers: Mapping[str, Reader]) -> None:
+        self._readers, self.branches = readers, list(readers)
+        self._by_mangled = {mangled(name): name for name in readers}
 
-    def guarded(self, guard: Callable[[], AbstractContextManager[None]]) -> Ntuple:
+    def _with_readers(self, readers: Mapping[str, Reader]) -> Ntuple:
+        other = copy.copy(self)
+        other._set_readers(readers)
+        return other
+
+    def event_branches(self) -> list[str]:
+        """The branches that tell one event from another, if they have their usual names."""
+        for number, runs in EVENT_NUMBERS.items():
+            if self._holds_numbers(number):
+                return [*filter(self._holds_numbers, runs), number]
+        return []
+
+    def _holds_numbers(self, branch: str) -> bool:
+        try:
+            return branch in self._readers and self.numbers(branch, 0, 1).counts is None
+        except InputError:
+            return False
+
+    def guarded(self, guard: Callable[[str], AbstractContextManager[None]]) -> Ntuple:
         """The same branches, each read inside a block that explains what goes wrong."""
 
         def read(branch: str, start: int, stop: int) -> ak.Array:
-            with guard():
+            with guard(branch):
                 return self.read(branch, start, stop)
 
-        return Ntuple(self.label, self.entries, {name: partial(read, name) for name in self.branches}, self.identity)
+        return self._with_readers({name: partial(read, name) for name in self.branches})
 
     def with_friend(self, friend: Ntuple) -> Ntuple:
         """This tree and the branches of another, row for row. A branch that both have must be the same."""
@@ -83,11 +106,11 @@ class Ntuple:
             return values
 
         both = {branch: partial(shared, branch) for branch in self._readers.keys() & friend.branches}
-        return Ntuple(self.label, self.entries, {**self._readers, **friend._readers, **both}, self.identity)
+        return self._with_readers({**self._readers, **friend._readers, **both})
 
     def find(self, name: str) -> str | None:
         """The branch of this name, which may be written with or without basf2's mangling."""
-        return name if name in self._readers else self._by_mangled.get(name.translate(_MANGLING))
+        return name if name in self._readers else self._by_mangled.get(mangled(name))
 
     def by_candidate(self) -> Ntuple:
         """One row for each candidate, if this is basf2's tree with a row for each event and arrays of candidates."""
@@ -108,7 +131,9 @@ class Ntuple:
 
         if not any(self.read(name, 0, 1).ndim > 1 for name in self.branches if not name.startswith("__")):
             return self
-        return Ntuple(self.label, int(starts[-1]), {name: partial(read, name) for name in self.branches}, self.identity)
+        candidates = self._with_readers({name: partial(read, name) for name in self.branches})
+        candidates.entries, candidates._rows_are_entries = int(starts[-1]), False
+        return candidates
 
     def require(self, branches: Collection[str]) -> None:
         """Refuse a name that is no branch."""
@@ -120,6 +145,15 @@ class Ntuple:
         """Some rows of a branch, as they are stored."""
         return self._readers[self.find(branch) or branch](start, stop)
 
+    def numbers(self, branch: str, start: int, stop: int) -> Branch:
+        """Some rows of a branch that holds a number, or an array of numbers, in each."""
+        stored = self.read(branch, start, stop)
+        flat = ak.flatten(stored) if stored.ndim == 2 else stored
+        values = ak.to_numpy(flat) if flat.ndim == 1 and not flat.fields else None
+        if values is None or values.dtype.kind not in "biuf":
+            raise InputError(f"{branch!r} in {self.label} holds {stored.type.content}. Name a branch of numbers.")
+        return Branch(np.asarray(values), ak.to_numpy(ak.num(stored)) if stored.ndim == 2 else None)
+
     def chunks(
         self,
         columns: Mapping[str, str],
@@ -127,58 +161,59 @@ class Ntuple:
         rows: RowCounts,
         may_be_nan: Collection[str] = (),
         size: int | None = None,
+        event: Sequence[str] = (),
     ) -> Iterator[dict[str, Array]]:
         """The rows that pass the table's cut and are finite, as float64, counted in `rows`.
 
-        `columns` maps the names wanted to branches or expressions. The chunks also have "row", which
-        numbers the rows read across files, and "weight" if the table has one. A branch that holds an
-        array in each row, as refitted momenta do, gives its first element.
+        `columns` maps the names wanted to branches or expressions. A branch that holds an array in each row, as
+        refitted momenta do, gives its first element. The chunks also have "row", which numbers the rows read across
+        files; "weight" if the table has one; and "event", a hash of the branches `event`, if there are any.
         """
-        weight = table.weight or self._own_weight
-        texts = {**columns, **({"weight": weight} if weight else {})}
-        plain = {name: text for name, text in texts.items() if self.find(text) and name != "weight"}
+        weight = table.weight or (ZFIT_WEIGHTS if ZFIT_WEIGHTS in self._readers else None)
+        texts = {**columns, "weight": weight} if weight else columns
+        plain = {name: text for name, text in texts.items() if self.find(text)}
         computed = {name: self._expression(text) for name, text in texts.items() if name not in plain}
         cut = Expression(table.cut) if table.cut else None
-        needed = [*plain.values(), *(name for part in (*computed.values(), cut) if part for name in part.branches)]
-        self.require(needed)
+        needed = [*plain.values(), *event]
+        for expression in filter(None, [*computed.values(), cut]):
+            needed += expression.branches
+        self.require([name for name in needed if name not in _BUILT_IN])
+
         size = size or CHUNK_ROWS
         for start in range(0, self.entries, size):
             count = min(size, self.entries - start)
-            arrays = {name: self.read(name, start, start + count) for name in dict.fromkeys(needed)}
-            column = partial(self._column, arrays)
-            chunk = {name: column(branch, 0 if arrays[branch].ndim > 1 else None) for name, branch in plain.items()}
-            chunk |= {name: np.broadcast_to(expression.values(column), count) for name, expression in computed.items()}
+            branches = {name: self._branch(name, start, count, rows.read) for name in dict.fromkeys(needed)}
+            chunk = {name: branches[branch].first for name, branch in plain.items()}
+            for name, expression in computed.items():
+                chunk[name] = np.broadcast_to(expression.values(branches, self.label), count)
             chunk = {name: values.astype(float, copy=False) for name, values in chunk.items()}
             chunk["row"] = rows.read + np.arange(count)
+            if event:
+                chunk["event"] = event_hashes(branches[name].first for name in event)
             rows.read += count
             if cut:
-                chunk = rows.keep(chunk, np.broadcast_to(cut.passes(column), count), "failed the cut")
+                chunk = rows.select(chunk, np.broadcast_to(cut.passes(branches, self.label), count), "failed the cut")
             if weight:
                 chunk = rows.keep(chunk, ~np.isin(chunk["weight"], _SENTINELS), "the weight is a sentinel such as −999")
-            yield rows.keep_finite(chunk, may_be_nan)
+            yield rows.keep_finite(chunk, ["row", "event", *may_be_nan])
+
+    def _branch(self, name: str, start: int, count: int, rows_before: int) -> Branch:
+        """A branch, or else one of the names that ROOT knows by itself. As in a TChain, Entry$ counts across files."""
+        if self.find(name):
+            return self.numbers(name, start, start + count)
+        if name == "pi":
+            return Branch(np.full(count, np.pi))
+        if not self._rows_are_entries:
+            raise InputError(f"An entry of {self.label} holds several candidates. Cut on __event__, and not on {name}.")
+        return Branch((rows_before if name == "Entry$" else start) + np.arange(count))
 
     def _expression(self, text: str) -> Expression:
         try:
             return Expression(text)
         except InputError as error:
-            close = difflib.get_close_matches(text.translate(_MANGLING), self._by_mangled, n=1, cutoff=0.8)
+            close = difflib.get_close_matches(mangled(text), self._by_mangled, n=1, cutoff=0.8)
             if not close:
                 raise
             raise InputError(
                 f"{self.label} has no branch {text!r}. Did you mean {self._by_mangled[close[0]]!r}?"
             ) from error
-
-    def _column(self, arrays: Mapping[str, ak.Array], branch: str, element: int | None) -> Array:
-        values = arrays[branch]
-        if values.ndim == 1 and element is not None:
-            raise InputError(f"{branch!r} in {self.label} is one number per row. Remove the [{element}].")
-        if values.ndim > 1 and element is None:
-            raise InputError(f"{branch!r} in {self.label} is an array in each row. Pick an element: {branch}[0].")
-        if element is not None:
-            values = ak.fill_none(ak.firsts(values[:, element:]), np.nan)
-        flat = ak.to_numpy(values) if values.ndim == 1 else None
-        if flat is None or flat.dtype.kind not in "biuf":
-            raise InputError(
-                f"{branch!r} in {self.label} holds {arrays[branch].type.content}. Name a branch of numbers."
-            )
-        return np.asarray(flat)

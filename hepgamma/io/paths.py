@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hepgamma.errors import InputError
@@ -36,6 +36,8 @@ def find_files(patterns: Sequence[str]) -> list[str]:
             if os.path.isdir(match):
                 ending = "*.parquet" if match.endswith(".parquet") else "*.root"
                 raise InputError(f"{match} is a folder. Name its files, as in {os.path.join(match, '**', ending)}.")
+            if not os.path.isfile(match):
+                raise InputError(f"{match} is no regular file, such as a pipe or a broken link. Name a file.")
             found.setdefault(os.path.realpath(match), match)
     if not found:
         raise InputError("The list of files is empty. Name at least one.")
@@ -63,25 +65,53 @@ def joint_label(labels: Sequence[str]) -> str:
     return labels[0] + f" and {len(labels) - 1} more" * (len(labels) > 1)
 
 
-def fingerprints(table: Any) -> dict[str, str]:
-    """For each local file that a dumped configuration names, a text that changes when the file does."""
-    found: dict[str, str] = {}
-    for key, value in table.items() if isinstance(table, dict) else enumerate(table if isinstance(table, list) else ()):
-        if key in ("files", "friends"):
-            found |= {file: fingerprint(file) for file in (find_files(value) if value else ()) if os.path.isfile(file)}
-        elif key in ("file", "inputs", "binning", "published") and os.path.isfile(value):
-            found[value] = fingerprint(value)
-        else:
-            found |= fingerprints(value)
-    return found
+def named_files(table: Any) -> list[str]:
+    """The local files that a dumped configuration names, as far as they exist."""
+    return [file for file in _named(table) if not is_url(file)]
+
+
+def checksums(table: Any) -> dict[str, str]:
+    """For each file that a dumped configuration names, a text that changes when the file does."""
+    from hepgamma.io.files import identity_of
+
+    return {file: identity_of(file) if is_url(file) else checksum(file) for file in dict.fromkeys(_named(table))}
+
+
+def _named(table: Any) -> Iterator[str]:
+    if isinstance(table, list):
+        for entry in table:
+            yield from _named(entry)
+    if not isinstance(table, dict):
+        return
+    for key, value in table.items():
+        if key not in ("files", "friends", "file", "inputs", "binning", "published"):
+            yield from _named(value)
+            continue
+        for pattern in value if isinstance(value, list) else [value]:
+            if is_url(pattern) or os.path.isfile(pattern):
+                yield pattern
+            elif not isinstance(pattern, InMemory):
+                yield from filter(os.path.isfile, sorted(glob.glob(pattern, recursive=True)))
+
+
+def checksum(file: str) -> str:
+    """The size of a file, and a checksum of all of it."""
+    try:
+        with open(file, "rb") as stream:
+            running = 0
+            while block := stream.read(_END_BYTES):
+                running = zlib.crc32(block, running)
+            return f"{stream.tell()}:{running:08x}"
+    except OSError as error:
+        raise InputError(f"Cannot open {file}: {error.strerror}. Check the path.") from error
 
 
 def fingerprint(file: str) -> str:
-    """The size, and a checksum of both ends. A ROOT file has its UUID there; a small file is read whole."""
+    """The size, and a checksum of both ends: a quick name for a file that has no UUID."""
     try:
         with open(file, "rb") as stream:
-            size, checksum = os.path.getsize(file), zlib.crc32(stream.read(_END_BYTES))
+            size, start = os.path.getsize(file), zlib.crc32(stream.read(_END_BYTES))
             stream.seek(max(size - _END_BYTES, 0))
-            return f"{size}:{zlib.crc32(stream.read(), checksum):08x}"
+            return f"{size}:{zlib.crc32(stream.read(), start):08x}"
     except OSError as error:
         raise InputError(f"Cannot open {file}: {error.strerror}. Check the path.") from error

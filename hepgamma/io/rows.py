@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,49 +12,75 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError
+from hepgamma.validity import VALID, Validity
 
-FURTHER_CANDIDATE = "kept as a further candidate of an event"
-_MAX_REPEATS = 0.95
+COPY = "a copy of another row"
+MAX_LOST_SHARE = 0.05
+# The sizes of a charge, and of the PDG codes of the leptons, hadrons, D and B mesons that can tell a flavour.
+_LABEL_SIZES = (1, 11, 13, 211, 321, 411, 413, 421, 423, 511, 521)
+_SENTINEL_SIZES = (9, 99, 999, 9999, 99_999, 999_999)
 
 
 @dataclass
 class RowCounts:
-    """How many rows were read, and how many were dropped or adjusted for each reason."""
+    """How many rows were read, and how many were dropped or adjusted for each reason.
+
+    Attributes:
+        lost: Those of the dropped rows that no cut removed, but that could not be used.
+        unused_keys: The keys of the sample's table that turned out to have no effect on its files, and why.
+    """
 
     read: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     adjusted: Counter[str] = field(default_factory=Counter)
+    lost: Counter[str] = field(default_factory=Counter)
+    unused_keys: dict[str, str] = field(default_factory=dict)
 
     @property
     def used(self) -> int:
         """The rows that remain."""
         return self.read - self.dropped.total()
 
-    def keep(self, columns: dict[str, Array], passed: Array, reason: str) -> dict[str, Array]:
-        """The rows that passed. The others are counted as dropped for this reason."""
+    def select(self, columns: dict[str, Array], passed: Array, reason: str) -> dict[str, Array]:
+        """The rows that passed a cut. The others are counted as dropped for this reason."""
         if passed.all():
             return columns
         self.dropped[reason] += len(passed) - int(np.count_nonzero(passed))
         return {name: values[passed] for name, values in columns.items()}
+
+    def keep(self, columns: dict[str, Array], is_usable: Array, reason: str) -> dict[str, Array]:
+        """The rows that can be used. The others are counted as dropped, and as lost."""
+        self.lost += Counter({reason: len(is_usable) - int(np.count_nonzero(is_usable))})
+        return self.select(columns, is_usable, reason)
 
     def keep_finite(self, columns: dict[str, Array], except_for: Collection[str] = ()) -> dict[str, Array]:
         """The rows that are finite in every column but these."""
         finite = np.logical_and.reduce([np.isfinite(columns[name]) for name in columns if name not in except_for])
         return self.keep(columns, finite, "missing, NaN or infinite")
 
+    def drop_copies(self, columns: dict[str, Array], is_copy: Array) -> dict[str, Array]:
+        """The rows that are no copies."""
+        return self.select(columns, ~is_copy, COPY)
+
     def note(self, changed: Array, reason: str) -> None:
         """Count the rows of a mask as kept but adjusted."""
         self.adjusted += Counter({reason: int(np.count_nonzero(changed))})
 
-    def events_of(self, columns: Mapping[str, Array]) -> Array | None:
-        """Each row's event, counted from 0, or None if no event has several candidates. Those stand in a row."""
-        numbers = columns.get("event", np.zeros(0))
-        repeats = numbers[1:] == numbers[:-1]
-        # A simulation may give all events one number.
-        if not repeats.any() or repeats.mean() > _MAX_REPEATS:
-            return None
-        self.note(repeats, FURTHER_CANDIDATE)
-        return np.append(0, np.cumsum(~repeats))
+    def validity(self, source: str) -> Validity:
+        """Warnings of a large loss of rows, and of many copies."""
+        verdict = VALID
+        lost, copies = self.lost.total(), self.dropped[COPY]
+        if lost > MAX_LOST_SHARE * (self.used + lost):
+            verdict += Validity.doubtful(
+                f"{lost / (self.used + lost):.0%} of the selected rows of {source} could not be used, most for this "
+                f"reason: {self.lost.most_common(1)[0][0]}. If they differ from the others, the result is biased."
+            )
+        if copies > MAX_LOST_SHARE * (self.used + copies):
+            verdict += Validity.doubtful(
+                f"{copies:,} rows of {source} were copies of others, and were dropped. Look for files that repeat "
+                "others. To count an event more than once on purpose, give it a weight."
+            )
+        return verdict
 
     def to_dict(self) -> dict[str, Any]:
         """The counts as result.json holds them."""
@@ -68,11 +94,12 @@ class RowCounts:
 
 def as_floats(values: ArrayLike) -> Array:
     """A float64 array, with NaN for whatever is masked."""
-    return (
-        np.ma.filled(values.astype(float), np.nan)
-        if isinstance(values, np.ma.MaskedArray)
-        else np.asarray(values, dtype=float)
-    )
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ma.filled(values.astype(float), np.nan)
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Give an array of numbers, with one for each event ({error}).") from error
 
 
 def as_columns(**given: ArrayLike | None) -> dict[str, Array]:
@@ -85,7 +112,34 @@ def as_columns(**given: ArrayLike | None) -> dict[str, Array]:
 
 
 def signs_of(labels: Array) -> Array:
-    """±1 from charges or PDG codes. It is 0 for a sentinel such as −999, which unlike a code has only one sign."""
-    codes = np.unique(labels)
-    paired = codes[np.isin(-codes, codes)]
-    return np.sign(labels) * (np.isin(labels, paired) if paired.any() else 1)
+    """±1 from charges or PDG codes, and 0 for whatever else the column holds, such as a sentinel.
+
+    A label is a number that occurs with both signs. In a sample of one sign it is the most frequent charge or PDG
+    code, so that a −1 among 421s is no anti-D0.
+
+    >>> signs_of(np.array([421, 421, -1, -999])).tolist()
+    [1, 1, 0, 0]
+    """
+    values, counts = np.unique(labels, return_counts=True)
+    is_label = np.isin(-values, values) & (values != 0) & ~np.isin(np.abs(values), _SENTINEL_SIZES)
+    if not is_label.any():
+        counts = np.where(np.isin(np.abs(values), _LABEL_SIZES), counts, 0)
+        is_label = (counts > 0) & (np.arange(len(counts)) == np.argmax(counts) if len(counts) else False)
+    return np.where(np.isin(labels, values[is_label]), np.sign(labels), 0)
+
+
+def keep_signed(columns: dict[str, Array], name: str, rows: RowCounts, source: str) -> dict[str, Array]:
+    """The rows that have a flavour or a charge in this column, with it as ±1.
+
+    Raises:
+        InputError: For a flag of 0 and 1, which would lose every row of one flavour, and for what is no label at all.
+    """
+    labels = columns[name]
+    signs = signs_of(labels)
+    is_flag = np.any(signs > 0) and not np.any(signs < 0) and np.mean(labels == 0) > 0.25
+    if len(labels) and (is_flag or not signs.any() or np.any(labels != np.rint(labels))):
+        raise InputError(
+            f"`{name}` in {source} runs from {labels.min():g} to {labels.max():g}. It must be a charge or a PDG code, "
+            "whose sign tells a particle from its antiparticle."
+        )
+    return rows.keep(columns | {name: signs}, signs != 0, f"{name} is 0 or a sentinel")

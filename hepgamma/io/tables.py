@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections import Counter
 from functools import lru_cache
 from typing import Any
@@ -13,11 +15,18 @@ from hepgamma.errors import InputError
 from hepgamma.io.arrays import without_missing
 from hepgamma.io.memory import require_memory
 from hepgamma.io.ntuple import Ntuple, Reader
+from hepgamma.io.paths import is_url
 
-PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2", ".tsv")
+PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2", ".tsv", ".txt", ".dat")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
 _HEADER_BYTES = 2**16
 # A stray word among numbers is refused, but these mark a missing value.
 _MISSING = ["", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>"]
+
+
+def is_table(file: str) -> bool:
+    """Whether a file is Parquet or CSV, and so has no trees."""
+    return file.lower().endswith(PARQUET + CSV) and not is_url(file)
 
 
 def parquet_ntuple(stream: Any, label: str, identity: str) -> Ntuple:
@@ -48,27 +57,34 @@ def parquet_ntuple(stream: Any, label: str, identity: str) -> Ntuple:
         for field in file.schema_arrow
         for path in _leaves(field.type)
     }
-    return Ntuple(label, int(starts[-1]), readers, identity)
+    return Ntuple(label, int(starts[-1]), readers, identity, [os.path.basename(label)])
 
 
-def csv_ntuple(path: str, size: int, identity: str) -> Ntuple:
+def csv_ntuple(stream: Any, path: str, identity: str) -> Ntuple:
     """The columns of a file with their names in its first line, and commas, semicolons or tabs between them."""
     import pyarrow
     import pyarrow.csv
 
-    require_memory(3 * size, f"Reading {path}", "Convert it to Parquet or ROOT, which are read a part at a time.")
-    with pyarrow.input_stream(path) as stream:
-        start = stream.read(_HEADER_BYTES)
+    remedy = "Convert it to Parquet or ROOT, which are read a part at a time."
+    require_memory(4 * os.path.getsize(path), f"Reading {path}", remedy)
+    compression = _COMPRESSIONS.get(os.path.splitext(path)[1].lower())
+    text = pyarrow.input_stream(pyarrow.py_buffer(stream.read()), compression).read_buffer()
+    start = text[:_HEADER_BYTES].to_pybytes()
     if not start.strip():
         return Ntuple(path, 0, {}, identity)
+    header, *first_rows = start.splitlines()[:2]
     # basf2's names have commas of their own.
-    delimiter = next((mark for mark in "\t;" if mark.encode() in start.splitlines()[0]), ",")
+    delimiter = next((mark for mark in "\t;" if mark.encode() in header), ",")
+    if first_rows and delimiter.encode() not in first_rows[0] and re.search(rb"\d +[-+.\d]", first_rows[0]):
+        raise InputError(
+            f'The columns of {path} have spaces between them. Save it with commas, as by delimiter="," in savetxt.'
+        )
     parsing = pyarrow.csv.ParseOptions(
         delimiter=delimiter, invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"
     )
     try:
         table = pyarrow.csv.read_csv(
-            path, parse_options=parsing, convert_options=pyarrow.csv.ConvertOptions(null_values=_MISSING)
+            text, parse_options=parsing, convert_options=pyarrow.csv.ConvertOptions(null_values=_MISSING)
         )
         names = [name.strip() for name in table.column_names]
     except (pyarrow.ArrowInvalid, UnicodeDecodeError) as error:
@@ -76,6 +92,8 @@ def csv_ntuple(path: str, size: int, identity: str) -> Ntuple:
             f"Cannot read {path} as CSV ({str(error).splitlines()[0][:150]!a}). It must be UTF-8, not truncated, and "
             "start with the line of names, without a title above it."
         ) from error
+    # numpy.savetxt writes the line of names as a comment.
+    names[0] = names[0].removeprefix("#").strip()
     if sum(map(bool, names)) == 1 and len(names) > 2:
         raise InputError(f"{path} starts with {''.join(names)!r}. Remove what stands above the line of names.")
     _require_distinct([name for name in names if name], path)
@@ -97,6 +115,7 @@ def csv_ntuple(path: str, size: int, identity: str) -> Ntuple:
         len(table),
         {name: reader(name, column) for name, column in zip(names, table.columns, strict=True) if name},
         identity,
+        [os.path.basename(path)],
     )
 
 

@@ -7,84 +7,116 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from hepgamma._types import FilePath
 from hepgamma.errors import InputError
+from hepgamma.io.ownership import is_own, tree_title
 
-_waiting: ContextVar[dict[Path, Path] | None] = ContextVar("waiting", default=None)
+SCRATCH_FILES = ".hepgamma-*.part"
+LOCK = ".hepgamma.lock"
 
 
-def prepare_folder(folder: FilePath, names: Iterable[str], overwrite: bool = False) -> Path:
-    """Create `folder`, and check before any work starts that these files can be written there."""
-    folder = Path(folder)
+def make_folder(folder: FilePath) -> Path:
+    """Create a folder if need be, and check that files can be written there."""
+    if not os.fspath(folder):
+        raise InputError("The place to write to is empty. Name one, such as . for the working folder.")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        Path(folder).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}. Choose another.") from error
-    for name in names:
-        if (folder / name).exists() and not overwrite:
-            raise InputError(
-                f"{folder / name} exists already. Choose another place, or replace it with --overwrite "
-                "(overwrite=True in Python)."
-            )
-    return folder
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Cannot write to the folder {folder}: {reason}. Choose another.") from error
+    return Path(folder)
 
 
 def prepare_files(paths: Iterable[FilePath], inputs: Iterable[FilePath], overwrite: bool = False) -> None:
-    """`prepare_folder` for files, none of which may be one of the job's inputs, even with `overwrite`."""
+    """Check, before any work starts, that a command may write these files.
+
+    Even with `overwrite`, none may be one of its `inputs`, or a file that hepgamma did not write.
+    """
+    paths = [Path(path) for path in paths]
+    for folder in {path.parent for path in paths}:
+        make_folder(folder)
+    refuse_inputs(paths, inputs)
+    for path in paths:
+        refuse_foreign(path)
+        refuse_existing(path, overwrite)
+
+
+def refuse_inputs(paths: Iterable[Path], inputs: Iterable[FilePath]) -> None:
+    """Refuse to write where a job reads."""
     protected = set(map(os.path.realpath, inputs))
-    for path in map(Path, paths):
+    for path in paths:
         if os.path.realpath(path) in protected:
             raise InputError(f"{path} is an input, and must not be replaced. Choose another place.")
-        prepare_folder(path.parent, [path.name], overwrite)
+
+
+def refuse_foreign(path: Path) -> None:
+    """Refuse to write over what someone else made."""
+    if os.path.lexists(path) and not is_own(path):
+        raise InputError(
+            f"{path} exists, and hepgamma did not write it as it is now, so not even --overwrite replaces it. "
+            "Choose another place, or move it."
+        )
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    """Refuse to write over anything, unless asked."""
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(
+            f"{path} exists already. Choose another place, or replace it with --overwrite (overwrite=True in Python)."
+        )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """A block in which no other run works in this folder. The system frees the lock of a run that is killed."""
+    import filelock
+
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another run is at work in {folder}. Wait for it, or choose another place.") from None
+    except OSError as error:
+        raise InputError(f"Cannot lock {folder / LOCK}: {error.strerror}. Choose another place.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
 def atomic_path(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
     """A scratch file to write, which takes the place of `path` when the block ends without an error."""
     path = Path(path)
-    prepare_folder(path.parent, [path.name], overwrite)
-    scratch = path.with_name(f".hepgamma-{uuid.uuid4().hex}.part")
+    make_folder(path.parent)
+    refuse_existing(path, overwrite)
+    scratch = path.parent / SCRATCH_FILES.replace("*", uuid.uuid4().hex)
     try:
         yield scratch
         with scratch.open("r+b") as stream:
             os.fsync(stream.fileno())
-        if (waiting := _waiting.get()) is None:
-            scratch.replace(path)
-        else:
-            waiting[scratch] = path
+        # Another run may have finished in the meantime.
+        refuse_existing(path, overwrite)
+        scratch.replace(path)
     except OSError as error:
         raise InputError(f"Could not write {path}: {error.strerror or error}.") from error
     finally:
-        if scratch not in (_waiting.get() or ()):
-            scratch.unlink(missing_ok=True)
-
-
-@contextmanager
-def together() -> Iterator[None]:
-    """A block whose files all take their places at its end, so that a failure leaves no mixture of two runs."""
-    waiting: dict[Path, Path] = {}
-    token = _waiting.set(waiting)
-    try:
-        yield
-        for scratch, path in waiting.items():
-            scratch.replace(path)
-    except OSError as error:
-        raise InputError(f"Could not write {error.filename2 or error.filename}: {error.strerror}.") from error
-    finally:
-        _waiting.reset(token)
-        for scratch in waiting:
-            scratch.unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
 
 
 def write_text(path: FilePath, text: str, overwrite: bool = False) -> None:
-    """Write UTF-8 text."""
+    """Write UTF-8 text. A byte of a path that is not UTF-8 becomes the escape that JSON has for it."""
+    write_bytes(path, text.encode(errors="backslashreplace"), overwrite)
+
+
+def write_bytes(path: FilePath, data: bytes, overwrite: bool = False) -> None:
+    """Write a whole file."""
     with atomic_path(path, overwrite) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(data)
 
 
 def write_tree(
@@ -102,6 +134,7 @@ def write_tree(
     with atomic_path(path, overwrite) as scratch, uproot.recreate(scratch.open("w+b"), compression=None) as file:
         for index, chunk in enumerate(chunks):
             if index == 0:
-                branches = file.mktree(tree, {name: ak.type(values).content for name, values in chunk.items()})
+                types = {name: ak.type(values).content for name, values in chunk.items()}
+                branches = file.mktree(tree, types, tree_title(file))
             branches.extend(chunk)
         file.update(texts or {})

@@ -24,16 +24,16 @@ def angle_plots(fit: GammaFit, scans: Mapping[str, Scan]) -> list[Plot]:
     regions = "Regions of 68.3% and 95.4% from the whole covariance."
     with style():
         return [
-            Plot.of(
+            Plot(
                 _cartesian_figure(fit), "contours", "CP violation", f"{regions} The angle between the two lines is 2γ."
             ),
-            Plot.of(
+            Plot(
                 _scans_figure(fit.profile, scans),
                 "confidence",
                 "Confidence intervals",
                 "The lines mark 68.3% and 95.4%. γ + 180° with δ_B + 180° is the same solution.",
             ),
-            Plot.of(
+            Plot(
                 _regions_figure(fit.profile),
                 "regions",
                 "Confidence regions",
@@ -54,7 +54,7 @@ def comparison_plots(methods: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> 
             axes.errorbar(values, list(methods), xerr=errors, fmt="o", color="black", markersize=4)
             axes.set(xlabel=_AXES[name], ylim=(len(methods) - 0.5, -0.5))
         caption = "All fit the same events, so their errors are strongly correlated. The band is the first method's."
-        return [Plot.of(figure, "comparison", "The methods side by side", caption)]
+        return [Plot(figure, "comparison", "The methods side by side", caption)]
 
 
 def _cartesian_figure(fit: GammaFit) -> Figure:

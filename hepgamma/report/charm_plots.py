@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hist
 import numpy as np
@@ -13,9 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs, Terms
 from hepgamma.dalitz.sample import DalitzSample
-from hepgamma.gamma.learned import LearnedInputs
-from hepgamma.gamma.three_flow import ThreeFlow
 from hepgamma.report.drawing import BLUE, VERMILION, draw_data, new_figure
+
+if TYPE_CHECKING:  # it loads TensorFlow, which the amplitude method does without
+    from hepgamma.gamma.learned import LearnedInputs
 
 _AXES = ("$m'$", r"$\theta'$")
 _SLICES = (0.2, 0.4, 0.6, 0.8)
@@ -60,10 +61,11 @@ def slices_figure(flavor: DalitzSample, inputs: CharmInputs, model: CharmInputs)
 def interference_figure(inputs: CharmInputs, model: CharmInputs) -> Figure:
     """C and S², from the amplitude model and, if they differ, from the inputs."""
     columns = {"amplitude model": (model.table.C, model.table.S**2)}
-    if isinstance(inputs, LearnedInputs):
+    if inputs.is_learned:
         table = inputs.table
-        c = inputs.phase.interference(SQUARE_GRID.centres) if isinstance(inputs.phase, ThreeFlow) else table.C
-        columns[inputs.method] = (c, table.K * table.K_bar - c**2)
+        learned: Any = inputs
+        c = learned.phase.interference(SQUARE_GRID.centres) if learned.method == "three-flow" else table.C
+        columns[learned.method] = (c, table.K * table.K_bar - c**2)
     figure = new_figure(4.4 * len(columns) + 1.2, 8)
     grid = figure.subplots(2, len(columns), squeeze=False)
     for row, symbol in enumerate(("$C$", "$S^2$")):
@@ -87,10 +89,10 @@ def cosine_figure(inputs: LearnedInputs, model: CharmInputs) -> Figure:
     return figure
 
 
-def training_figure(inputs: LearnedInputs) -> Figure:
+def training_figure(inputs: Any) -> Figure:
     """Each network's loss, round by round."""
     phase, histories = inputs.phase, {"flavour flow": inputs.flavor.history}
-    if isinstance(phase, ThreeFlow):
+    if inputs.method == "three-flow":
         histories |= {"CP-even flow": phase.even.history, "CP-odd flow": phase.odd.history}
     else:
         histories["h-network"] = phase.history

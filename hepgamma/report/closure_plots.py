@@ -51,7 +51,7 @@ def _corner(fits: Mapping[str, Array], truth: Array) -> Plot:
     panels[0, 1].axis("off")
     panels[0, 1].legend(*panels[0, 0].get_legend_handles_labels(), loc="center")
     caption = "Simulation. Small markers: one charm data set each. Large markers: their mean, with σ_tot."
-    return Plot.of(figure, "corner", "The first B data set, with every charm data set", caption)
+    return Plot(figure, "corner", "The first B data set, with every charm data set", caption)
 
 
 def _b_sets(fits: Mapping[str, Array], truth: Array) -> Plot:
@@ -70,7 +70,7 @@ def _b_sets(fits: Mapping[str, Array], truth: Array) -> Plot:
     panels[-1].set_xlabel("B data set")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     caption = "Simulation. Means over the charm data sets, with their spread σ_flow. Dotted lines: each method's mean."
-    return Plot.of(figure, "b-sets", "Every B data set", caption)
+    return Plot(figure, "b-sets", "Every B data set", caption)
 
 
 def _spread(values: Array) -> Array:
@@ -96,4 +96,4 @@ def _coverage(name: str, truth: Array, flows: Array, grid: Grid) -> Plot:
         axes.set(title=title, xlabel="m′", ylabel="θ′")
     bar.set_ticks([0, 1], labels=["yes", "no"])
     caption = "Simulation. σ is the spread of the flows at each point of the square Dalitz plot."
-    return Plot.of(figure, f"coverage-{name.replace('_', '-')}", f"The {_SAMPLES[name]} flows", caption)
+    return Plot(figure, f"coverage-{name.replace('_', '-')}", f"The {_SAMPLES[name]} flows", caption)

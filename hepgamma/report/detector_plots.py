@@ -25,13 +25,11 @@ def detector_plots(
     with style():
         if fits:
             plots.append(
-                Plot.of(
-                    _mass_figure(fits), "mass", "The B mass", "Both charges together. These fits give the sWeights."
-                )
+                Plot(_mass_figure(fits), "mass", "The B mass", "Both charges together. These fits give the sWeights.")
             )
         if efficiencies:
             caption = "Each event is weighted by the inverse."
-            plots.append(Plot.of(_efficiency_figure(efficiencies, space), "efficiency", "Efficiencies", caption))
+            plots.append(Plot(_efficiency_figure(efficiencies, space), "efficiency", "Efficiencies", caption))
     return plots
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hepgamma._types import Array
+from hepgamma.io.ownership import SOFTWARE
 from hepgamma.stats.weights import count_variance
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -28,24 +29,29 @@ _STYLE = {
     "axes.titlesize": 11,
     "axes.formatter.limits": (-4, 7),
 }
+_STAMP = "INVALID: DO NOT QUOTE"
 _MIN_EXPECTED = 5  # below this many events a bin's pull is not Gaussian
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plot:
     """A finished figure, under the name of its file."""
 
+    figure: Figure
     name: str
     title: str
     caption: str
-    png: bytes
 
-    @classmethod
-    def of(cls, figure: Figure, name: str, title: str, caption: str) -> Plot:
-        """Render a figure."""
-        stream = io.BytesIO()
-        figure.savefig(stream, format="png", dpi=110)
-        return cls(name, title, caption, stream.getvalue())
+    def png(self, is_valid: bool) -> bytes:
+        """The image. That of an invalid result says so, wherever it is pasted."""
+        stream, metadata = io.BytesIO(), {"Software": SOFTWARE}
+        with style():
+            if not is_valid:
+                metadata["Warning"] = _STAMP
+                size = 4.5 * self.figure.get_figwidth()
+                self.figure.text(0.5, 0.5, _STAMP, ha="center", va="center", size=size, color=VERMILION, alpha=0.45)
+            self.figure.savefig(stream, format="png", dpi=110, metadata=metadata)
+        return stream.getvalue()
 
 
 def style() -> AbstractContextManager[None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, cast
 
 from hepgamma.dalitz.amplitude import AmplitudeModel
 from hepgamma.dalitz.interference import CharmInputs, cp_rate
@@ -10,10 +11,14 @@ from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.gamma.charm_sums import CharmSums
 from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.rates import CHARGES, b_rate
+from hepgamma.report import charm_plots
 from hepgamma.report.angle_plots import B_LABELS
 from hepgamma.report.dalitz_plots import dalitz_figure, projections_figure
 from hepgamma.report.drawing import Plot, style
 from hepgamma.report.weight_plots import weight_plots
+
+if TYPE_CHECKING:
+    from hepgamma.gamma.learned import LearnedInputs
 
 
 def gamma_plots(
@@ -26,7 +31,7 @@ def gamma_plots(
     """Every figure of the samples and the charm inputs that there is."""
     parts = {B_LABELS[charge]: dk.of_sign(charge) for charge in CHARGES}
     with style():
-        events = Plot.of(
+        events = Plot(
             dalitz_figure(parts), "b-dalitz", "B± Dalitz plots", "The events that were fitted, with their weights."
         )
         if isinstance(inputs, CharmSums):
@@ -43,14 +48,10 @@ def _b_plots(fit: GammaFit, inputs: CharmInputs, parts: Mapping[str, DalitzSampl
         "The pulls use the B sample's errors alone. A pattern in them points to efficiency or background, "
         "or to charm samples that are small beside the B sample."
     )
-    yield Plot.of(projections_figure(compared, "fit"), "b-projections", "B± projections", caption)
+    yield Plot(projections_figure(compared, "fit"), "b-projections", "B± projections", caption)
 
 
 def _charm_plots(inputs: CharmInputs, samples: Mapping[str, DalitzSample], model: AmplitudeModel) -> Iterator[Plot]:
-    # These load TensorFlow, which a fit from saved sums does without.
-    from hepgamma.gamma.learned import LearnedInputs
-    from hepgamma.report import charm_plots
-
     if "flavor" in samples:
         flavor, table = samples["flavor"].as_d0(), inputs.table
         compared = {
@@ -59,18 +60,19 @@ def _charm_plots(inputs: CharmInputs, samples: Mapping[str, DalitzSample], model
             "CP-odd": (samples["cp_odd"], cp_rate(table, -1)),
         }
         figure = dalitz_figure({name: sample for name, (sample, _) in compared.items()})
-        yield Plot.of(figure, "charm-dalitz", "Charm Dalitz plots", "CP is that of the D that decays to KS π π.")
+        yield Plot(figure, "charm-dalitz", "Charm Dalitz plots", "CP is that of the D that decays to KS π π.")
         caption = "The samples against the inputs that were learned from them."
-        yield Plot.of(projections_figure(compared, "learned"), "charm-projections", "Charm projections", caption)
-        yield Plot.of(charm_plots.flow_figure(flavor, inputs), "flow", "The flavour flow", "On the square Dalitz plot.")
+        yield Plot(projections_figure(compared, "learned"), "charm-projections", "Charm projections", caption)
+        yield Plot(charm_plots.flow_figure(flavor, inputs), "flow", "The flavour flow", "On the square Dalitz plot.")
         caption = f"The amplitude model, shown for comparison, is the {model.name}."
-        yield Plot.of(charm_plots.slices_figure(flavor, inputs, model), "slices", "Slices of the flavour flow", caption)
+        yield Plot(charm_plots.slices_figure(flavor, inputs, model), "slices", "Slices of the flavour flow", caption)
     caption = "C + iS = A Ā*, on the square Dalitz plot."
-    if isinstance(inputs, LearnedInputs) and inputs.method == "three-flow":
+    if inputs.provenance.get("method") == "three-flow":
         caption += " The flows are shown before their repair, which acts where S² is negative (blue)."
-    yield Plot.of(charm_plots.interference_figure(inputs, model), "interference", "Interference terms", caption)
-    if isinstance(inputs, LearnedInputs):
+    yield Plot(charm_plots.interference_figure(inputs, model), "interference", "Interference terms", caption)
+    if inputs.is_learned:
+        learned = cast("LearnedInputs", inputs)
         caption = f"Against the {model.name}, which need not be the truth."
-        yield Plot.of(charm_plots.cosine_figure(inputs, model), "cosine", "The strong phase", caption)
+        yield Plot(charm_plots.cosine_figure(learned, model), "cosine", "The strong phase", caption)
         caption = "The weights with the lowest validation loss are kept."
-        yield Plot.of(charm_plots.training_figure(inputs), "training", "Training", caption)
+        yield Plot(charm_plots.training_figure(learned), "training", "Training", caption)

@@ -24,7 +24,7 @@ def pull_plot(name: str, title: str, label: str, pulls: Mapping[str, Array]) -> 
             axes.plot(x, gauss, color=BLUE)
             axes.set(xlabel=label, ylabel="Replicas", xlim=(-5, 5), ylim=(0, None))
             axes.set_title(f"{parameter}: mean {values.mean():.2f}, width {values.std(ddof=1):.2f}")
-        return Plot.of(figure, name, title, "The curve is a unit Gaussian. The outermost bins hold any overflow.")
+        return Plot(figure, name, title, "The curve is a unit Gaussian. The outermost bins hold any overflow.")
 
 
 def projection_plot(errors: Mapping[str, Mapping[float, float]]) -> Plot:
@@ -47,7 +47,7 @@ def projection_plot(errors: Mapping[str, Mapping[float, float]]) -> Plot:
                     minor_formatter=NullFormatter(),
                 )
             axes.legend()
-        return Plot.of(figure, "projection", "Expected errors", "Simulation. The mean statistical error of the toys.")
+        return Plot(figure, "projection", "Expected errors", "Simulation. The mean statistical error of the toys.")
 
 
 def systematics_plot(parameters: Sequence[str], sizes: Mapping[str, Array]) -> Plot:
@@ -61,4 +61,4 @@ def systematics_plot(parameters: Sequence[str], sizes: Mapping[str, Array]) -> P
         # A user's label is text, whatever dollar signs it has.
         panels[0].set_yticks(range(len(sizes)), [name[:60] for name in sizes], parse_math=False)
         panels[0].invert_yaxis()
-        return Plot.of(figure, "systematics", "The sources", "Sources that were not evaluated are left out.")
+        return Plot(figure, "systematics", "The sources", "Sources that were not evaluated are left out.")

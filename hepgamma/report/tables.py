@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
+from pylatexenc.latexencode import unicode_to_latex
 from tabulate import tabulate
+
+from hepgamma.validity import VALID, Validity
 
 Tables = Mapping[str, Sequence[Sequence[str]]]
 """By title, each with a first row of headings."""
@@ -17,33 +21,50 @@ _MATH = {
 _LATEX = str.maketrans(
     {symbol: f"${command}$" for symbol, command in _MATH.items()}
     | {special: "\\" + special for special in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "\n": " ", "[": "{[}", "*": "{*}"}
+    | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "\n": " ", "\r": " ", "[": "{[}", "*": "{*}"}
 )
 _SUBSCRIPT = re.compile(r"(\$\\[a-z]+\$|\br|\bm)\\_([A-Za-z]+)\b")
 
 
-def markdown(tables: Tables) -> str:
-    """A heading and a pipe table for each."""
+def markdown(tables: Tables, validity: Validity = VALID) -> str:
+    """A heading and a pipe table for each, and any warnings above them."""
 
     def escaped(text: str) -> str:
         return re.sub(r"([\\|<>*`\[\]$&~]|(?<!\w)_)", r"\\\1", " ".join(text.split()))
 
-    return "\n".join(
-        f"## {escaped(title)}\n\n{_formatted([[*map(escaped, row)] for row in rows], 'pipe')}\n"
-        for title, rows in tables.items()
-    )
+    parts = [f"**{escaped(warning)}**\n" for warning in validity.warnings]
+    for title, rows in tables.items():
+        table = _formatted([[*map(escaped, row)] for row in rows], "pipe")
+        parts.append(f"## {escaped(_marked(title, validity))}\n\n{table}\n")
+    return "\n".join(parts)
 
 
-def latex(tables: Tables) -> str:
-    """A `table` environment for each, in plain ASCII for pdfLaTeX."""
+def latex(tables: Tables, validity: Validity = VALID) -> str:
+    """A `table` environment for each, in plain ASCII for pdfLaTeX, and any warnings as comments."""
 
     def escaped(text: str) -> str:
-        return _SUBSCRIPT.sub(r"\1$_\\mathrm{\2}$", text.translate(_LATEX)).replace("$$", "")
+        return _SUBSCRIPT.sub(r"\1$_\\mathrm{\2}$", "".join(map(_as_latex, text))).replace("$$", "")
 
-    return "\n".join(
-        f"\\begin{{table}}\n\\centering\n\\caption{{{escaped(title)}}}\n"
-        f"{_formatted([[*map(escaped, row)] for row in rows], 'latex_raw')}\n\\end{{table}}\n"
-        for title, rows in tables.items()
+    parts = [f"% {escaped(warning)}" for warning in validity.warnings]
+    for title, rows in tables.items():
+        table = _formatted([[*map(escaped, row)] for row in rows], "latex_raw")
+        caption = escaped(_marked(title, validity))
+        parts.append(f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{table}\n\\end{{table}}\n")
+    return "\n".join(parts)
+
+
+def _marked(title: str, validity: Validity) -> str:
+    return title if validity.valid else f"INVALID, DO NOT QUOTE: {title}"
+
+
+def _as_latex(character: str) -> str:
+    if character.isascii() or ord(character) in _LATEX:
+        return character.translate(_LATEX)
+    if unicodedata.decomposition(character).startswith(("<super>", "<sub>")):
+        place = "^" if "super" in unicodedata.decomposition(character) else "_"
+        return f"${{}}{place}{{\\mbox{{\\scriptsize {_as_latex(unicodedata.normalize('NFKC', character))}}}}}$"
+    return unicode_to_latex(
+        character, replacement_latex_protection="braces-all", unknown_char_policy="unihex", unknown_char_warning=False
     )
 
 

@@ -40,7 +40,7 @@ def _distributions(taggers: Mapping[str, Performance]) -> Plot:
     figure = new_figure(7, 4.5)
     _draw_qr(axes := figure.subplots(), taggers)
     axes.legend(loc="upper center", ncols=len(taggers))
-    return Plot.of(figure, "qr", "The tagger's output", "qr for each true flavour, as in the GFlaT paper's figure 1.")
+    return Plot(figure, "qr", "The tagger's output", "qr for each true flavour, as in the GFlaT paper's figure 1.")
 
 
 def _by_contents(taggers: Mapping[str, Performance], contents: Array) -> Plot:
@@ -50,7 +50,7 @@ def _by_contents(taggers: Mapping[str, Performance], contents: Array) -> Plot:
         axes.set_title(f"{CONTENTS[kind]}: {np.mean(contents == kind):.1%}")
     figure.axes[0].legend(loc="upper center", ncols=min(len(taggers), 2))
     caption = "As in the paper's figure 2. A track counts as an electron, a muon or a kaon if that ID is above 0.8."
-    return Plot.of(figure, "qr-by-contents", "With and without leptons and kaons", caption)
+    return Plot(figure, "qr-by-contents", "With and without leptons and kaons", caption)
 
 
 def _calibration(taggers: Mapping[str, Performance]) -> Plot:
@@ -70,7 +70,7 @@ def _calibration(taggers: Mapping[str, Performance]) -> Plot:
     top.set(xlim=(0, 1), ylabel="1 − 2w")
     top.legend(loc="upper left")
     bottom.set_xlabel("⟨r⟩")
-    return Plot.of(
+    return Plot(
         figure, "calibration", "Calibration", "The dilution that is counted in each r bin, against the predicted one."
     )
 
@@ -83,4 +83,4 @@ def _losses(losses: Mapping[str, Sequence[float]]) -> Plot:
     axes.set(xlabel="epoch", ylabel="cross-entropy")
     axes.locator_params(axis="x", integer=True)
     axes.legend()
-    return Plot.of(figure, "losses", "Training", "The epoch with the lowest validation loss was kept.")
+    return Plot(figure, "losses", "Training", "The epoch with the lowest validation loss was kept.")

@@ -35,15 +35,15 @@ def calibration_plots(sample: TimeSample, calibration: Calibration, subtraction:
     with style():
         return [
             *_delta_e_plots(subtraction),
-            Plot.of(
+            Plot(
                 mixing_figure(sample, calibration),
                 "mixing",
                 "Mixing in each r bin",
                 "Points are data, and lines the fit.",
             ),
-            Plot.of(qr_figure(sample), "qr", "The tagger's output", "Tagged signal events."),
-            Plot.of(dilution_figure(sample, calibration), "dilution", "Dilution", "On the dashed line, r = 1 − 2w."),
-            Plot.of(correlation_figure(calibration), "correlations", "Correlations", "Subscripts are r bins."),
+            Plot(qr_figure(sample), "qr", "The tagger's output", "Tagged signal events."),
+            Plot(dilution_figure(sample, calibration), "dilution", "Dilution", "On the dashed line, r = 1 − 2w."),
+            Plot(correlation_figure(calibration), "correlations", "Correlations", "Subscripts are r bins."),
         ]
 
 
@@ -59,12 +59,12 @@ def cp_plots(
         plots = []
         if fit is not None:
             figure = asymmetry_figure(sample, calibration, fit)
-            plots.append(Plot.of(figure, "asymmetry", "CP asymmetry", "Points are data, and lines the fit."))
+            plots.append(Plot(figure, "asymmetry", "CP asymmetry", "Points are data, and lines the fit."))
         figure = lifetime_figure(sample, calibration.model.with_values({"tau": lifetime.value("tau")}))
         return [
             *plots,
             *_delta_e_plots(subtraction),
-            Plot.of(figure, "lifetime", "Lifetime check", "Tags are ignored."),
+            Plot(figure, "lifetime", "Lifetime check", "Tags are ignored."),
         ]
 
 
@@ -183,7 +183,7 @@ def _delta_e_plots(subtraction: Subtraction | None) -> list[Plot]:
         top.set(title=title, ylabel=f"events / {1000 * (edges[1] - edges[0]):.1f} MeV", xlabel="")
         top.legend(loc="upper right", bbox_to_anchor=(1, 0.92))
         bottom.set(xlabel=r"$\Delta E$ [GeV]", ylabel="pull")
-    return [Plot.of(figure, "delta-e", "ΔE fit", "The components are stacked.")]
+    return [Plot(figure, "delta-e", "ΔE fit", "The components are stacked.")]
 
 
 def _expected(kind: Kind, model: TimeModel, sample: TimeSample) -> Array:

@@ -25,12 +25,12 @@ def weight_plots(sums: CharmSums, model: AmplitudeModel) -> list[Plot]:
             look = {"cmap": "cividis", "vmin": 0.5, "vmax": binning.pairs + 0.5}
             image = draw_map(figure.subplots(), lambda *s: np.abs(binning.index(*s)), sums.phase_space, "", **look)
             figure.colorbar(image, label="|bin|", ticks=np.arange(binning.pairs) + 1)
-            return [Plot.of(figure, "weights", "The bins", "Bins are positive below the diagonal.")]
+            return [Plot(figure, "weights", "The bins", "Bins are positive below the diagonal.")]
         caption = "Orthonormal under K + K̄. The mirror-even ones measure C, and the odd ones S."
-        plots = [Plot.of(_weights_figure(weights, sums), "weights", "The weights", caption)]
+        plots = [Plot(_weights_figure(weights, sums), "weights", "The weights", caption)]
         if len(sums.weights) > 1:
             caption = f"The first fold's, beside the {model.name}. An error in it costs only precision."
-            plots.append(Plot.of(_phase_figure(weights, sums, model), "phase", "The learned phase", caption))
+            plots.append(Plot(_phase_figure(weights, sums, model), "phase", "The learned phase", caption))
         return plots
 
 

@@ -11,14 +11,15 @@ from hepgamma._types import Array
 from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.interference import COARSE, grid_invariants
 from hepgamma.dalitz.phase_space import PhaseSpace
+from hepgamma.decaytime.likelihood import TimeLikelihood
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import Kind
 from hepgamma.decaytime.reading import Candidates
+from hepgamma.decaytime.rows import event_rows
 from hepgamma.decaytime.sample import TimeSample
 from hepgamma.decaytime.sampling import draw_events
 from hepgamma.decaytime.subtraction import Spectrum, Subtraction
 from hepgamma.mistag import tagging_power
-from hepgamma.stats.weights import effective_size
 
 # Background events are copied from the data, by this power of their probability: from where signal is rare.
 _PURITY_POWER = 4
@@ -32,7 +33,9 @@ def time_lookalike(
     ΔE follows the fit's curves. Weighted data give unweighted toys of the same effective size.
     """
     sample, weights = data.sample, data.sample.event_weights
-    scale *= effective_size(weights) / weights.sum()
+    # The sideband has no weights.
+    size_scale = scale * sample.effective_size / len(sample)
+    scale *= sample.effective_size / weights.sum()
     signal = rng.poisson(scale * (subtraction.weights if subtraction else weights).sum())
     toy = replace(sample.take(_drawn_rows(_signal_shares(data, subtraction), signal, rng)), weights=None)
     kind: Kind = "cp" if sample.q_sig is None else "flavor"
@@ -50,9 +53,24 @@ def time_lookalike(
         columns = {name: np.concatenate([values, getattr(copied, name)]) for name, values in columns.items()}
         delta_e = np.concatenate([_drawn(spectrum, spectrum.signal, signal, rng), _drawn(spectrum, curves, count, rng)])
         for one in beside:
-            sideband = _drawn(one, one.total, rng.poisson(scale * len(one.values)), rng)
+            sideband = _drawn(one, one.total, rng.poisson(size_scale * len(one.values)), rng)
     toy = TimeSample(**columns, dt_range=sample.dt_range, source="a toy")
     return Candidates(toy, np.arange(len(toy)), delta_e, data.delta_e_limits, sideband)
+
+
+def redrawn_tags(
+    sample: TimeSample, subtraction: Subtraction | None, truth: TimeModel, rng: np.random.Generator
+) -> TimeSample:
+    """The same events, with the sign of each qr drawn anew: from the `truth` at its Δt, or at random for background."""
+    densities = []
+    for tag in (+1, -1):
+        blocks = event_rows(replace(sample, qr=tag * np.abs(sample.qr)), truth.tagging)
+        densities.append(np.exp(TimeLikelihood("cp", blocks, np.ones(len(sample))).derivatives(truth, []).log_density))
+    asymmetry = (densities[0] - densities[1]) / (densities[0] + densities[1])
+    if subtraction:
+        asymmetry *= np.clip(subtraction.splot.probabilities[0], 0, 1)
+    tags = np.where(rng.uniform(-1, 1, len(sample)) < asymmetry, 1, -1)
+    return replace(sample, qr=tags * np.abs(sample.qr))
 
 
 def tagging_power_of(data: Candidates, subtraction: Subtraction | None, truth: TimeModel) -> float:

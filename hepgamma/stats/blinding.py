@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,11 @@ def offset(phrase: str, name: str) -> float:
     return int.from_bytes(digest[:8]) / 2**64 - 0.5
 
 
-def blinded(estimate: Estimate, phrase: str, spans: dict[str, float]) -> Estimate:
-    """The estimate with each of these parameters moved by its span times its `offset`. Errors stay."""
-    shifts = [spans.get(name, 0) * offset(phrase, name) for name in estimate.names]
-    return replace(estimate, values=estimate.values + np.array(shifts))
+def blinded(estimate: Estimate, shifts: Mapping[str, float]) -> Estimate:
+    """The estimate with these parameters moved, and with no more of its covariance than the errors.
+
+    Correlations, and each source's share of an error, depend on the true values and would give them away.
+    """
+    values = estimate.values + np.array([shifts.get(name, 0) for name in estimate.names])
+    source = "total" if len(estimate.sources) > 1 else next(iter(estimate.sources))
+    return replace(estimate, values=values, sources={source: np.diag(np.diag(estimate.covariance))})

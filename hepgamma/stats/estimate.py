@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError, suggestion
+from hepgamma.io.repeats import EventSketch
+from hepgamma.validity import VALID, Judged, Validity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Judged):
     """Named values, and the covariance from each independent source. Angles are in radians.
 
     >>> estimate = Estimate(("a",), np.array([1.0]), {"data": np.array([[0.09]])})
@@ -28,6 +30,9 @@ class Estimate:
     values: Array
     sources: Mapping[str, Array]
     angles: frozenset[str] = frozenset()
+    validity: Validity = VALID
+    events: tuple[EventSketch, ...] = ()
+    """What an average needs to refuse two estimates from the same events."""
 
     @property
     def covariance(self) -> Array:
@@ -70,10 +75,10 @@ class Estimate:
         return self.covariance * np.outer(self._file_scales, self._file_scales)
 
     def __repr__(self) -> str:
-        return format_table(self.parameters())
+        return "\n".join([format_table(self.parameters()), *self.warnings])
 
     def _repr_html_(self) -> str:
-        return html_table(table_rows(self.parameters()))
+        return html_table(table_rows(self.parameters())) + html_notes(self.warnings)
 
     def _index(self, name: str) -> int:
         if name not in self.names:
@@ -96,15 +101,26 @@ def checked_covariance(matrix: ArrayLike, size: int, source: str) -> Array:
     return matrix
 
 
+def rounded(value: float, error: float) -> str:
+    """A number with as many decimals as show two digits of an error.
+
+    >>> rounded(0.72449, 0.036), rounded(0.5, 0)
+    ('0.724', '0.5')
+    """
+    if not 0 < error < math.inf:
+        return f"{value:g}"
+    return f"{value:.{max(0, 1 - math.floor(math.log10(error)))}f}"
+
+
 def table_rows(parameters: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A heading and one row for each of `Estimate.parameters`, rounded to two digits of the error."""
     sources = [*next(iter(parameters.values()))["error_breakdown"]]
     sources = sources if len(sources) > 1 else []
     rows = [["Parameter", "Value", "Error", *(source.replace("_", " ").capitalize() for source in sources)]]
     for name, entry in parameters.items():
-        digits = max(0, 1 - math.floor(math.log10(entry["error"])))
         numbers = [entry["value"], entry["error"], *(entry["error_breakdown"][source] for source in sources)]
-        rows.append([name, *(f"{number:.{digits}f}{'°' if entry['unit'] == 'deg' else ''}" for number in numbers)])
+        unit = "°" if entry["unit"] == "deg" else ""
+        rows.append([name, *(rounded(number, entry["error"]) + unit for number in numbers)])
     return rows
 
 

@@ -17,7 +17,8 @@ import numpy as np
 from hepgamma.errors import FitError, InputError
 from hepgamma.io.archive import State
 from hepgamma.io.workspace import Workspace
-from hepgamma.stats.workers import WORKER_ENVIRONMENT, Workers, executor_of
+from hepgamma.stats.workers import WORKER_ENVIRONMENT, Workers, check_workers, executor_of
+from hepgamma.validity import quietly
 
 Task: TypeAlias = Callable[[Any, np.random.Generator], State]
 """Makes one replica from the job and its random numbers."""
@@ -66,6 +67,7 @@ def run_replicas(
     The job and the tasks go to the workers by pickle. A task's InputError or FitError makes it a
     failure, which the next run tries again; that of a `required` task ends the run.
     """
+    check_workers(workers)
     outcomes: dict[str, Any] = {name: workspace.load(name) if workspace else None for name in tasks}
     missing = {name: task for name, task in tasks.items() if outcomes[name] is None}
     progress(1 - len(missing) / max(len(tasks), 1))
@@ -124,7 +126,8 @@ def _on_worker(place: tuple[int, str], job: Any, task: Task, seed: int, name: st
 
 def _attempt(job: Any, task: Task, seed: int, name: str) -> _Outcome:
     try:
-        return task(job, stream(seed, name))
+        with quietly():
+            return task(job, stream(seed, name))
     except (InputError, FitError) as error:
         return type(error)(str(error))  # without the traceback, which would keep the replica's arrays alive
     except np.linalg.LinAlgError as error:

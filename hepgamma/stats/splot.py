@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from hepstats.splot import compute_sweights
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc
 
 from hepgamma._types import Array
 from hepgamma.errors import FitError, InputError
+from hepgamma.io.rows import as_floats
+from hepgamma.stats.goodness import Goodness
 from hepgamma.stats.newton import Expansion, minimize
+from hepgamma.stats.weights import checked_weights, likelihood_unit
 
 _HANDFUL = 50
 _MIN_EVENTS_PER_GROUP = 20
@@ -31,15 +33,24 @@ def sweights(model: Any, values: ArrayLike, signal: Sequence[Any], weights: Arra
     """The signal's sWeight for each of `values`, row for row; 0 for NaN and outside the model's range.
 
     `model` is a fitted sum of extended one-dimensional zfit PDFs, and `signal` lists those of them
-    that count as signal. Yields may be tied in any way. Event `weights` are multiplied in.
+    that count as signal. Yields may be tied in any way. `values` is an array, or a frame or a `zfit.Data` with one
+    column. Event `weights`, by default those of the `zfit.Data`, are multiplied in.
     """
-    values = np.asarray(values, dtype=float)
+    import zfit
+
+    if isinstance(values, zfit.Data):
+        data: Any = values
+        values = data.value(model.obs if set(model.obs) <= set(data.obs) else None)
+        weights = data.weights if weights is None else weights
+    values = as_floats(values)
+    if values.shape[1:] not in ((), (1,)) or not values.ndim:
+        raise InputError(f"sWeights need one value for each event, and not an array of the shape {values.shape}.")
+    values = values.ravel()
+    weights = checked_weights(weights, len(values))
     low, high = np.ravel(model.space.v1.limits)
     inside = (values >= low) & (values <= high)
     result = np.zeros(len(values))
-    result[inside] = splot(
-        model, values[inside], signal, None if weights is None else np.asarray(weights)[inside]
-    ).weights[0]
+    result[inside] = splot(model, values[inside], signal, weights[inside]).weights[0]
     return result
 
 
@@ -64,6 +75,13 @@ def splot(model: Any, values: Array, signal: Sequence[Any], weights: Array | Non
 
 def splot_of(densities: Array, yields: Array, is_signal: Array, weights: Array) -> SPlot:
     """`splot` for the (species, events) densities of a model that is not zfit's."""
+    # No limit below may depend on the scale of the weights, or on that of the yields.
+    unit = likelihood_unit(weights)
+    plot = _splot_in_events(densities, yields * unit * weights.sum() / yields.sum(), is_signal, unit * weights)
+    return SPlot(plot.weights / unit, plot.probabilities)
+
+
+def _splot_in_events(densities: Array, yields: Array, is_signal: Array, weights: Array) -> SPlot:
     # A handful of background events cannot tell their own shapes apart, and are then one species.
     background = yields[~is_signal].sum()
     apart = (
@@ -107,8 +125,8 @@ def independence_p_value(discriminant: Array, control: Array, probabilities: Arr
     errors = np.sqrt(np.maximum(square - mean**2, 1e-12) / (counts[used] - 1))
     matrix = np.transpose(design) / errors[:, None]
     solution, _, rank, _ = np.linalg.lstsq(matrix, mean / errors, rcond=None)
-    freedom = len(mean) - rank
-    return float(chdtrc(freedom, np.sum((matrix @ solution - mean / errors) ** 2))) if freedom > 0 else 1.0
+    freedom = len(mean) - int(rank)
+    return Goodness.of(np.sum((matrix @ solution - mean / errors) ** 2), freedom).p_value
 
 
 def _refit_yields(species: Array, start: Array, weights: Array) -> Array:

@@ -9,6 +9,8 @@ from hepgamma._types import Array
 from hepgamma.errors import InputError
 from hepgamma.io.rows import as_floats
 
+_MAX_WEIGHT = 1e30  # beyond it, the networks' single precision overflows
+
 
 def checked_weights(weights: ArrayLike | None, count: int, source: str = "the arrays given") -> Array:
     """One finite weight per event, with a positive sum. `None` gives ones."""
@@ -21,17 +23,44 @@ def checked_weights(weights: ArrayLike | None, count: int, source: str = "the ar
         raise InputError(f"Some event weights in {source} are NaN or infinite. Remove those events.")
     if not weights.sum() > 0:
         raise InputError(f"The event weights in {source} add up to {weights.sum():g}. Their sum must be positive.")
+    if not 1 / _MAX_WEIGHT < np.abs(weights).max() < _MAX_WEIGHT:
+        raise InputError(f"The largest event weight in {source} is {np.abs(weights).max():g}. Scale them to about 1.")
     return weights
 
 
-def effective_size(weights: Array) -> float:
-    """(Σw)²/Σw², the number of unweighted events that would be as precise."""
-    return float(weights.sum() ** 2 / np.square(weights).sum())
+def by_event(values: Array, events: Array | None) -> Array:
+    """The sums over each event's candidates, along the last axis. Events are independent, and candidates are not.
+
+    Args:
+        values: Something that adds up over a sample, for each row.
+        events: Each row's event, counted from 0, or None if each row is an event.
+    """
+    if events is None:
+        return values
+    return np.apply_along_axis(lambda row: np.bincount(events, row), -1, values)
+
+
+def effective_size(weights: Array, events: Array | None = None) -> float:
+    """(Σw)²/Σw², the number of unweighted events that would be as precise. An event's candidates count as one."""
+    return float(weights.sum() ** 2 / np.square(by_event(weights, events)).sum())
+
+
+def bin_variances(bins: Array, weights: Array, events: Array | None, count: int) -> Array:
+    """Σw² in each of `count` bins. The candidates of one event that share a bin add their weights first."""
+    if events is not None:
+        pairs, index = np.unique(events * count + bins, return_inverse=True)
+        bins, weights = pairs % count, np.bincount(index, weights)
+    return np.bincount(bins, weights**2, count)
 
 
 def in_likelihood_units(weights: Array) -> Array:
     """The weights times Σw/Σw², so that they add up to their `effective_size`."""
-    return weights * (weights.sum() / np.square(weights).sum())
+    return weights * likelihood_unit(weights)
+
+
+def likelihood_unit(weights: Array) -> float:
+    """Σw/Σw², the factor that makes a weighted log-likelihood the same for any scale of the weights."""
+    return float(weights.sum() / np.square(weights).sum())
 
 
 def count_variance(sums: Array, squares: Array, expected: Array) -> Array:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from numbers import Integral
 from typing import TypeAlias
 
 import psutil
@@ -32,6 +34,15 @@ WORKER_ENVIRONMENT = {
 }
 _WORKER_MEMORY = 2.5e9
 _CONNECTION_SECONDS = 10
+_WATCH_SECONDS = 0.2
+
+
+def check_workers(workers: Workers) -> None:
+    """Refuse what names no place to run."""
+    if isinstance(workers, Executor | None) or (isinstance(workers, str) and workers.strip()):
+        return
+    if not (isinstance(workers, Integral) and 0 <= workers <= MAX_WORKERS):
+        raise InputError(f"`workers` is 0 to {MAX_WORKERS} processes, or a scheduler's address, and not {workers!r}.")
 
 
 @contextmanager
@@ -55,20 +66,22 @@ def executor_of(workers: Workers, tasks: int) -> Iterator[Executor]:
 
         if workers is None:
             workers = max(min(loky.cpu_count(), int(available_memory() / _WORKER_MEMORY), MAX_WORKERS), 1)
-        if not 1 <= workers <= MAX_WORKERS:
-            raise InputError(f"The number of workers runs from 0 to {MAX_WORKERS}, and cannot be {workers}.")
-        pool = loky.ProcessPoolExecutor(min(workers, max(tasks, 1)), env=WORKER_ENVIRONMENT, initializer=_follow_parent)
+        pool = loky.ProcessPoolExecutor(
+            min(workers, max(tasks, 1)), env=WORKER_ENVIRONMENT, initializer=_follow_parent, initargs=(os.getpid(),)
+        )
         try:
             yield pool
         finally:
             pool.shutdown(kill_workers=True)
 
 
-def _follow_parent() -> None:
+def _follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
 
     def watch() -> None:
-        psutil.wait_procs([psutil.Process(os.getppid())])
+        # A child gets another parent as soon as its own dies, even if nobody has reaped that yet.
+        while os.getppid() == parent and psutil.pid_exists(parent):
+            time.sleep(_WATCH_SECONDS)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

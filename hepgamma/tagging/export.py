@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from hepgamma._types import Array, FilePath, Tensor
 from hepgamma.errors import FitError, InputError, import_extra
+from hepgamma.io.ownership import SOFTWARE
 from hepgamma.io.writing import atomic_path
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.frames import PION_MASS
@@ -52,6 +53,7 @@ def export_onnx(tagger: Tagger, path: FilePath, overwrite: bool = False) -> floa
         signature = [tf.TensorSpec((1, len(names)), name="input")]
         function = tf.function(lambda flat: {"output": _probability(network, flat)}, signature, autograph=False)
         model, _ = converter.convert.from_function(function, signature, opset=15)
+        model.producer_name = SOFTWARE
         model.metadata_props.add(key="variables", value=" ".join(names))
         scratch.write_bytes(model.SerializeToString())
         session, events = runtime.InferenceSession(scratch.read_bytes()), _made_up_events(tagger, network)

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.io.rows import RowCounts, as_columns
-from hepgamma.mistag import R_EDGES, checked_edges, is_tagged, r_bin, tagging_power
+from hepgamma.mistag import R_EDGES, checked_edges, r_bin, tagging_power, tags_of
 from hepgamma.stats.estimate import Estimate
 from hepgamma.tagging.reading import count_flavors, known_flavors, require_both_labels
+from hepgamma.validity import Judged, Validity, warns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Performance:
+class Performance(Judged):
     """`estimate` has tagging_power and, for each r bin that holds both flavours, efficiency_i, w_i and dw_i.
 
     As in a calibration, w is the mean of w(B0) and w(anti-B0), and dw their difference.
@@ -28,6 +29,11 @@ class Performance:
     qr: Array
     flavor: Array
     _influence: Array
+
+    @property
+    def validity(self) -> Validity:
+        """Whether the true flavours make sense."""
+        return self.estimate.validity
 
     @property
     def tagging_power(self) -> float:
@@ -48,6 +54,7 @@ class Performance:
         return repr(self.estimate)
 
 
+@warns
 def measure_performance(qr: ArrayLike, flavor: ArrayLike, r_edges: Sequence[float] = R_EDGES) -> Performance:
     """Count right and wrong tags. `flavor` is +1 for a B0; a qr of 0, NaN or outside [−1, 1] is no tag.
 
@@ -57,7 +64,7 @@ def measure_performance(qr: ArrayLike, flavor: ArrayLike, r_edges: Sequence[floa
     edges, columns = checked_edges(r_edges), as_columns(qr=qr, flavor=flavor)
     rows = RowCounts(len(columns["qr"]))
     columns = known_flavors(columns, rows)
-    qr, flavor, bins = np.where(is_tagged(columns["qr"]), columns["qr"], 0), columns["flavor"], len(edges) - 1
+    qr, flavor, bins = tags_of(columns["qr"]), columns["flavor"], len(edges) - 1
     require_both_labels(count_flavors(flavor), "The sample", rows)
     # A cell for each bin, true flavour, and right or wrong tag. The untagged events have a bin of their own.
     in_bin = np.where(qr == 0, bins, r_bin(np.abs(qr), edges))
@@ -76,6 +83,13 @@ def measure_performance(qr: ArrayLike, flavor: ArrayLike, r_edges: Sequence[floa
     one_more = np.array([measured(counts + step) - values for step in np.eye(len(counts))]).T
     names = ("tagging_power", *(f"{name}_{index}" for name in ("efficiency", "w", "dw") for index in filled))
     # An empty cell could well have held an event.
-    covariance = one_more * np.maximum(counts, 1) @ one_more.T + 1e-18 * np.eye(len(names))
+    covariance = one_more * np.maximum(counts, 1) @ one_more.T
     mean_r = {int(index): float(np.abs(qr[in_bin == index]).mean()) for index in filled}
-    return Performance(Estimate(names, values, {"sample": covariance}), mean_r, edges, qr, flavor, one_more[0, cell])
+    validity = rows.validity("the sample")
+    if np.mean(qr * flavor) < 0:
+        validity += Validity.invalid(
+            "most tags are wrong, so the true flavour looks reversed. It must be +1 where the tag side is a B0, and "
+            "not the signal side."
+        )
+    estimate = Estimate(names, values, {"sample": covariance}, validity=validity)
+    return Performance(estimate, mean_r, edges, qr, flavor, one_more[0, cell])

@@ -16,6 +16,7 @@ from hepgamma.io.config import RowSelection
 from hepgamma.io.files import open_ntuple
 from hepgamma.io.ntuple import Ntuple
 from hepgamma.io.paths import files_of
+from hepgamma.io.repeats import row_hashes
 from hepgamma.io.rows import RowCounts
 from hepgamma.tagging.events import Events
 from hepgamma.tagging.inputs import Inputs, Layout
@@ -32,6 +33,7 @@ _RANGES = dict.fromkeys(PID, (0, 1)) | dict.fromkeys(CATEGORIES, (-1, 1))
 _GEV_CEILING = 40  # above this typical momentum the unit can only be MeV
 _SENTINEL = -999
 _FEW, _ENOUGH_TRACKS = 20, 1000
+_MAX_COPIES = 0.05
 
 
 @dataclass
@@ -67,8 +69,25 @@ def label_of(ntuple: Ntuple, flavor: str | None) -> str:
 
 def known_flavors(columns: dict[str, Array], rows: RowCounts) -> dict[str, Array]:
     """The rows whose "flavor" is ±1 or the B0's PDG code, with it as ±1. basf2 has 0 and ±2 for faulty events."""
-    columns = rows.keep(columns, np.isin(np.abs(columns["flavor"]), (1, 511)), "the true flavour is not ±1")
+    sizes = np.abs(columns["flavor"])
+    # Among PDG codes, a −1 is a sentinel.
+    columns = rows.keep(columns, sizes == (511 if np.any(sizes == 511) else 1), "the true flavour is not ±1")
     return columns | {"flavor": np.sign(columns["flavor"])}
+
+
+def event_fingerprints(events: Events) -> Array:
+    """A hash of the summed momenta of each event that has tracks. Only copies of an event share it."""
+    return row_hashes(events.sum(events.tracks[name]) for name in MOMENTUM)[events.counts > 0]
+
+
+def refuse_copies(fingerprints: Array, source: str) -> None:
+    """Refuse events that would be trained on and validated on, or that would count twice in an error."""
+    copies = len(fingerprints) - len(np.unique(fingerprints))
+    if copies > _MAX_COPIES * len(fingerprints):
+        raise InputError(
+            f"{copies:,} of the {len(fingerprints):,} events in {source} repeat the tracks of another. Leave out the "
+            "files that repeat others, and keep one candidate of each event with --cut."
+        )
 
 
 def count_flavors(flavor: Array) -> Array:

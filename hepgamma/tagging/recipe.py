@@ -36,6 +36,8 @@ class Recipe(Table):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         RowSelection.from_dict({"cut": self.cut}, source="the options")
+        if self.model == "category" and self.epochs is not None:
+            raise InputError("`epochs` has no effect on the category tagger, which is boosted trees. Leave it out.")
         known = (*REQUIRED, *POCA, *PID, *CATEGORIES, *TRUTH, *PHOTONS, *self.extras)
         for name in self.columns.keys() - known:
             raise InputError(f"The tagger has no input {name!r} to give a column for. {suggestion(name, known)}")
@@ -77,5 +79,11 @@ class Recipe(Table):
             "tracks": (*REQUIRED, *tracks, *self.track_features),
             "event": (*PHOTONS * has_photons, *self.event_features),
         }
+        used = {*names["tracks"], *names["event"], *(TRUTH if own_categories else ())}
+        if unused := sorted(self.columns.keys() - used):
+            raise InputError(
+                f"The model {self.model} does not use {' or '.join(unused)} on {ntuple.label}, so --column has no "
+                "effect there. Leave it out."
+            )
         settings = self.model_dump(include={"columns", "track_cuts", "boost"})
         return Inputs.from_dict(names | settings, source="the options"), own_categories

@@ -35,10 +35,10 @@ def select_tracks(events: Events, counts: RowCounts, cuts: bool = True) -> Event
             passing["not within 1 cm in r and 3 cm in z"] = near
     kept = {"row": np.arange(len(momentum))}
     for reason, passed in passing.items():
-        kept = counts.keep(kept, passed[kept["row"]], reason)
+        kept = counts.select(kept, passed[kept["row"]], reason)
     rows = _fastest_first(events, kept["row"], momentum)
     ranks = Events(np.bincount(events.owner[rows], minlength=len(events)), {}, {}).rank
-    rows = counts.keep({"row": rows}, ranks < MAX_TRACKS, TOO_SLOW)["row"]
+    rows = counts.select({"row": rows}, ranks < MAX_TRACKS, TOO_SLOW)["row"]
     return events if np.array_equal(rows, np.arange(len(momentum))) else events.take_tracks(rows)
 
 

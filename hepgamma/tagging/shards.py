@@ -51,11 +51,11 @@ class Shards:
             np.array(tracks, np.float32),
             np.array(columns, np.float32),
         ]
-        self.workspace.append(f"{self.name}-{index}.bin", tables, afresh)
+        self.workspace.append(f"{self.name}-{index}", tables, afresh)
 
     def read(self, index: int) -> Events:
         """One shard."""
-        arrays: list[Array] = list(self.workspace.arrays(f"{self.name}-{index}.bin"))
+        arrays: list[Array] = list(self.workspace.arrays(f"{self.name}-{index}"))
         counts, tracks, columns = (np.concatenate(arrays[first::3], axis=-1) for first in range(3))
         return Events(
             counts.astype(int),

@@ -17,6 +17,7 @@ from hepgamma.tagging.events import Events
 from hepgamma.tagging.inputs import Inputs
 from hepgamma.tagging.names import CATEGORIES, MOMENTUM, PID, POCA
 from hepgamma.tagging.reading import Counts, Data, ntuples_of, read_events
+from hepgamma.validity import Judged, Validity
 
 if TYPE_CHECKING:
     from hepgamma.tagging.categories import Categories, Combiner
@@ -28,7 +29,7 @@ _OTHER_TOLERANCE, _ENOUGH_TO_TELL, _SIZE_SAMPLE = 8.0, 100, 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tagger:
+class Tagger(Judged):
     """What `train_tagger` returns. `record` tells of the training: its options, rows and losses."""
 
     model: str
@@ -38,6 +39,11 @@ class Tagger:
     categories: Categories | None = None
     combiner: Combiner | None = None
     network: Network | None = None
+
+    @property
+    def validity(self) -> Validity:
+        """That of the training sample."""
+        return Validity.from_dict(self.record)
 
     @property
     def baseline(self) -> Tagger | None:
@@ -91,10 +97,11 @@ class Tagger:
         fit = (
             f"validation loss {min(losses):.4f}, in epoch {np.argmin(losses) + 1} of {len(losses)}\n" if losses else ""
         )
-        return (
+        summary = (
             f"{self.model} tagger\n{self.record['summary']}\n{fit}inputs per track: {', '.join(self.inputs.tracks)}\n"
             f"inputs per event: {', '.join(self.inputs.event) or 'none'}"
         )
+        return "\n".join([summary, *self.warnings])
 
     @classmethod
     def from_state(cls, state: State) -> Tagger:

@@ -15,22 +15,33 @@ from hepgamma import __version__
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
-from hepgamma.io.paths import files_of, joint_label
+from hepgamma.io.paths import checksums, files_of, joint_label
 from hepgamma.io.workspace import Workspace
 from hepgamma.io.writing import prepare_files
 from hepgamma.tagging.events import FOLDS, Events
 from hepgamma.tagging.inputs import Inputs, Layout
 from hepgamma.tagging.names import CATEGORIES, TRUTH
-from hepgamma.tagging.reading import Counts, Data, count_flavors, ntuples_of, read_events, require_both_labels
+from hepgamma.tagging.reading import (
+    Counts,
+    Data,
+    count_flavors,
+    event_fingerprints,
+    ntuples_of,
+    read_events,
+    refuse_copies,
+    require_both_labels,
+)
 from hepgamma.tagging.recipe import Recipe
 from hepgamma.tagging.shards import Shards
 from hepgamma.tagging.tagger import Tagger, typical_sizes
+from hepgamma.validity import warns
 
 MIN_EVENTS = 100
 """Of each flavour."""
 _TREE_EVENTS = 2_000_000  # boosted trees need their sample in memory, and gain little from more
 
 
+@warns
 def train_tagger(
     data: Data,
     out: FilePath | None = None,
@@ -48,10 +59,13 @@ def train_tagger(
     if out is not None:
         prepare_files([out], files_of(data), overwrite)
     inputs, own_categories, sources = _survey(data, recipe)
-    job = {"recipe": recipe.model_dump(), "sources": sources, "hepgamma": __version__}
+    job: dict[str, Any] = {"recipe": recipe.model_dump(), "sources": sources, "hepgamma": __version__}
+    if out is not None:
+        job["contents"] = list(checksums({"files": files_of(data)}).values())
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "work") if out is None else f"{out}.work"
-        workspace, entries = Workspace(folder, job, overwrite), sum(source["entries"] for source in sources)
+        workspace = stack.enter_context(Workspace(folder, job, overwrite))
+        entries = sum(source["entries"] for source in sources)
         read = inputs.model_copy(update={"tracks": (*inputs.tracks, *TRUTH * own_categories)})
         shards = Shards(workspace, "tracks", Shards.needed_for(entries), read.tracks, (*inputs.event, "flavor", "fold"))
         try:
@@ -69,6 +83,7 @@ def train_tagger(
             network, losses = train_network(recipe, inputs, shards, progress)
             tagger = replace(tagger, network=network, record=record | {"losses": losses})
         if out is not None:
+            prepare_files([out], [], overwrite)  # hours may have passed
             tagger.save(out, overwrite)
         workspace.remove()
     return tagger
@@ -93,6 +108,7 @@ def _prepare(data: Data, recipe: Recipe, inputs: Inputs, shards: Shards, entries
     # A stream of its own: with that of the simulation, the validation events would be those of certain decays.
     rng = np.random.default_rng([recipe.seed, *b"shards"])
     counts, flavors, labels = Counts(), np.zeros(2, int), []
+    fingerprints = [np.zeros(0, np.uint64)]
 
     def chunks() -> Iterator[Events]:
         progress("Reading", 0)
@@ -100,6 +116,7 @@ def _prepare(data: Data, recipe: Recipe, inputs: Inputs, shards: Shards, entries
             labels.append(ntuple.label)
             for events in read_events(ntuple, inputs, counts, recipe.flavor, recipe.cut, labelled=True):
                 flavors[:] += count_flavors(events.columns["flavor"][events.counts > 0])
+                fingerprints.append(event_fingerprints(events))
                 yield replace(events, columns=events.columns | {"fold": rng.integers(FOLDS, size=len(events))})
                 progress("Reading", counts.events.read / entries)
 
@@ -111,8 +128,14 @@ def _prepare(data: Data, recipe: Recipe, inputs: Inputs, shards: Shards, entries
         raise InputError(
             f"{source} has too few events with tracks ({counts.events}). Give {MIN_EVENTS} or more of each flavour."
         )
+    refuse_copies(np.concatenate(fingerprints), source)
     rows = {"events": counts.events.to_dict(), "tracks": counts.tracks.to_dict()}
-    return {"rows": rows, "summary": str(counts), "flavors": flavors.tolist()}
+    return {
+        "rows": rows,
+        "summary": str(counts),
+        "flavors": flavors.tolist(),
+        **counts.events.validity(source).to_dict(),
+    }
 
 
 def _train_trees(

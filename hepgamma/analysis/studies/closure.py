@@ -18,8 +18,9 @@ from hepgamma.gamma.rates import POLAR
 from hepgamma.io.archive import State
 from hepgamma.io.memory import require_memory
 from hepgamma.stats.estimate import Estimate
-from hepgamma.stats.replicas import Task
+from hepgamma.stats.replicas import Replicas, Task
 from hepgamma.stats.workers import Workers
+from hepgamma.validity import warns
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
@@ -31,6 +32,7 @@ _SHOWN_SETS = 3
 _BYTES_PER_EVENT = 150
 
 
+@warns
 def study_closure(
     out: FilePath | None = None,
     *,
@@ -49,15 +51,19 @@ def study_closure(
     events = chosen.flavor + 2 * (chosen.cp + chosen.double_tag + chosen.b * chosen.b_sets)
     if not isinstance(workers, str):
         require_memory(_BYTES_PER_EVENT * events, "One data set", "Take fewer events.")
-    study = Study({"kind": "closure", **chosen.model_dump()}, out, seed, workers, overwrite, progress)
     tasks: dict[str, Task] = {
         f"charm-{index}": partial(ClosureToys.charm_set, bayesian=index < chosen.bayesian_sets)
         for index in range(chosen.charm_sets)
     }
-    replicas = study.run(
-        ClosureToys(chosen, seed), {"reference": ClosureToys.reference, **tasks}, ["reference"], "Data sets"
-    )
-    study.enough(sets := replicas.of("charm"))
+    with Study({"kind": "closure", **chosen.model_dump()}, out, seed, workers, overwrite, progress) as study:
+        tasks = {"reference": ClosureToys.reference, **tasks}
+        replicas = study.run(ClosureToys(chosen, seed), tasks, ["reference"], "Data sets")
+        study.enough(replicas.of("charm"))
+        return study.finish(_result(replicas, chosen))
+
+
+def _result(replicas: Replicas, chosen: ClosureSizes) -> StudyResult:
+    sets = replicas.of("charm")
     reference = replicas.states["reference"]
     if reference["failures"]:
         raise FitError(f"The amplitude fit fails. {next(iter(reference['failures'].values()))} Take more B decays.")
@@ -89,7 +95,7 @@ def study_closure(
     } | ({"Bayesian flows": _bayesian_table(bayesian)} if bayesian else {})
     details = {"methods": methods, "coverage": coverage, "bayesian": bayesian, "failed_fits": failed}
     estimates = {method: _means(method, summary) for method, summary in methods.items()}
-    return study.finish(StudyResult("Closure study", estimates, tables, details, _notes(chosen, failed), figures))
+    return StudyResult("Closure study", estimates, tables, details, _notes(chosen, failed), figures)
 
 
 def _summary(fits: Array, reference: Array) -> dict[str, dict[str, float]]:

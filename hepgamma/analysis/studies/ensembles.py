@@ -11,14 +11,16 @@ import numpy as np
 
 from hepgamma._types import FilePath, Progress, no_progress
 from hepgamma.analysis.studies.chains import Chain, Config, chain_of, study_of
-from hepgamma.analysis.studies.measured import estimate_of, heading, rounded, shifts, stacked, unit, values_of
+from hepgamma.analysis.studies.measured import estimate_of, heading, shifts, stacked, unit, values_of
 from hepgamma.analysis.studies.study import MIN_REPLICAS, StudyResult, checked_count
-from hepgamma.analysis.studies.time_chain import TimeChain
+from hepgamma.analysis.studies.time_chain import BLIND_NOTE, TimeChain
+from hepgamma.analysis.usage import refuse_options
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
-from hepgamma.stats.estimate import Estimate
-from hepgamma.stats.replicas import Task, numbered
+from hepgamma.stats.estimate import Estimate, rounded
+from hepgamma.stats.replicas import Replicas, Task, numbered
 from hepgamma.stats.workers import Workers
+from hepgamma.validity import warns
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 MAX_SCALE, MAX_SCALES = 1000.0, 30
 
 
+@warns
 def study_bootstrap(
     config: Config,
     out: FilePath | None = None,
@@ -43,14 +46,20 @@ def study_bootstrap(
         raise InputError(
             "`hepgamma gamma` has the errors of all its samples already. To test them, run `hepgamma study toys`."
         )
-    study = study_of("bootstrap", chain, options, out, seed, workers, overwrite, progress)
-    ran = study.run(
-        chain, {"nominal": TimeChain.nominal, **numbered("replica", TimeChain.bootstrap, replicas)}, ["nominal"]
-    )
-    study.enough(runs := [state["measured"] for state in ran.of("replica")])
-    nominal = ran.states["nominal"]["measured"]
+    given = config, calibration
+    with study_of("bootstrap", chain, given, options, out, seed, workers, overwrite, progress) as study:
+        tasks = {"nominal": TimeChain.nominal, **numbered("replica", TimeChain.bootstrap, replicas)}
+        ran = study.run(chain, tasks, ["nominal"])
+        study.enough(ran.of("replica"))
+        return study.finish(_bootstrap_result(chain, ran))
+
+
+def _bootstrap_result(chain: TimeChain, ran: Replicas) -> StudyResult:
+    runs = [state["measured"] for state in ran.of("replica")]
+    nominal, resampled = (ran.states["nominal"][key] for key in ("measured", "visible"))
     values = {name: value for name, value in values_of(nominal).items() if all(name in run for run in runs)}
-    gaps, analytic = shifts(runs, values), stacked([nominal], values)[1][0]
+    gaps = shifts(runs, {name: resampled[name][0] for name in values})
+    analytic = stacked([resampled], values)[1][0]
     spread = gaps.std(axis=0, ddof=1)
     numbers = {
         name: {"analytic": error, "bootstrap": width, "ratio": width / error, "mean_shift": shift}
@@ -68,8 +77,9 @@ def study_bootstrap(
         f"The errors are the spread of {len(runs):,} bootstrap replicas, each with its own ΔE fits, sWeights and "
         f"calibration. They are known to {1 / math.sqrt(2 * (len(runs) - 1)):.0%}. Shapes from a simulation stay "
         "fixed.",
-        *["BLIND: S and C are moved by hidden offsets."] * bool(chain.blind),
     ]
+    if chain.blind:
+        notes.append(BLIND_NOTE)
 
     def figures() -> list[Plot]:
         from hepgamma.report.study_plots import pull_plot
@@ -79,9 +89,10 @@ def study_bootstrap(
 
     estimates = {"bootstrap": estimate_of(values, {"statistics": np.cov(gaps, rowvar=False)})}
     tables, samples = {"Bootstrap against analytic errors": rows}, ran.states["nominal"]["rows"]
-    return study.finish(StudyResult("Bootstrap", estimates, tables, {"errors": numbers}, notes, figures, samples))
+    return StudyResult("Bootstrap", estimates, tables, {"errors": numbers}, notes, figures, samples)
 
 
+@warns
 def study_toys(
     config: Config,
     out: FilePath | None = None,
@@ -97,10 +108,15 @@ def study_toys(
     """Do what `hepgamma study toys` does. `truth` can set gamma and delta_B in radians and r_B, or S and C."""
     chain = chain_of(config, calibration)
     options: dict[str, Any] = {"toys": checked_count(toys, "toys"), "truth": chain.checked_truth(truth or {})}
-    study = study_of("toys", chain, options, out, seed, workers, overwrite, progress)
     tasks = numbered("toy", partial(type(chain).toy, truth=options["truth"]), toys)
-    ran = study.run(chain, {"samples": type(chain).read, **tasks}, ["samples"], "Toys")
-    study.enough(states := ran.of("toy"))
+    with study_of("toys", chain, (config, calibration), options, out, seed, workers, overwrite, progress) as study:
+        ran = study.run(chain, {"samples": type(chain).read, **tasks}, ["samples"], "Toys")
+        study.enough(ran.of("toy"))
+        return study.finish(_toys_result(chain, ran))
+
+
+def _toys_result(chain: Chain, ran: Replicas) -> StudyResult:
+    states = ran.of("toy")
     numbers, pulls = _pulls(states)
     rows = [["Parameter", "Toys", "Truth", "Mean", "Mean error", "Pull mean", "Pull width", "Within 1σ", "Within 2σ"]]
     for name, one in numbers.items():
@@ -135,9 +151,10 @@ def study_toys(
 
     tables, samples = {"Pulls and coverage": rows}, ran.states["samples"]["rows"]
     estimates = {"toys": _mean_estimate(chain, numbers)}
-    return study.finish(StudyResult("Toys", estimates, tables, {"pulls": numbers}, notes, figures, samples))
+    return StudyResult("Toys", estimates, tables, {"pulls": numbers}, notes, figures, samples)
 
 
+@warns
 def study_projection(
     config: Config,
     out: FilePath | None = None,
@@ -163,14 +180,21 @@ def study_projection(
         "toys": checked_count(toys, "toys"),
         "truth": true_values,
     }
-    study = study_of("projection", chain, options, out, seed, workers, overwrite, progress)
+    if fixed_inputs and not chain.has_inputs:
+        refuse_options(["fixed_inputs"], {"fixed_inputs": "this analysis has no charm or calibration samples to keep"})
     tasks: dict[str, Task] = {"samples": type(chain).read}
     for scale in scales:
         toy = partial(type(chain).toy, scale=scale, input_scale=1.0 if fixed_inputs else scale, truth=true_values)
         tasks |= numbered(f"scale{scale}", toy, toys)
-    ran = study.run(chain, tasks, ["samples"], "Toys")
+    given = config, calibration
+    with study_of("projection", chain, given, options, out, seed, workers, overwrite, progress) as study:
+        ran = study.run(chain, tasks, ["samples"], "Toys")
+        study.enough(max((ran.of(f"scale{scale}") for scale in scales), key=len))
+        return study.finish(_projection_result(chain, ran, scales, fixed_inputs))
+
+
+def _projection_result(chain: Chain, ran: Replicas, scales: Sequence[float], fixed_inputs: bool) -> StudyResult:
     by_scale = {scale: _pulls(ran.of(f"scale{scale}"))[0] for scale in scales}
-    study.enough(max((ran.of(f"scale{scale}") for scale in scales), key=len))
     errors = {
         name: {scale: found[name]["mean_error"] for scale, found in by_scale.items() if name in found}
         for name in chain.headline
@@ -195,9 +219,7 @@ def study_projection(
         "projection": {name: {"scales": list(found), "errors": list(found.values())} for name, found in errors.items()}
     }
     tables, estimates = {"Expected errors": rows}, {"toys": _mean_estimate(chain, by_scale[largest])}
-    return study.finish(
-        StudyResult("Projection", estimates, tables, details, notes, figures, ran.states["samples"]["rows"])
-    )
+    return StudyResult("Projection", estimates, tables, details, notes, figures, ran.states["samples"]["rows"])
 
 
 def _pulls(states: Sequence[State]) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:

@@ -14,11 +14,13 @@ from hepgamma._types import no_progress
 from hepgamma.analysis.gamma_config import SUMS_METHODS, GammaConfig, Method
 from hepgamma.analysis.gamma_run import Run
 from hepgamma.analysis.gamma_samples import Samples
+from hepgamma.analysis.gamma_usage import idle_keys
 from hepgamma.analysis.studies.measured import Measured, measured
+from hepgamma.analysis.usage import Usage
 from hepgamma.dalitz.belle2018 import Belle2018
 from hepgamma.dalitz.efficiency import Efficiency
 from hepgamma.dalitz.sample import DalitzSample
-from hepgamma.errors import InputError, suggestion
+from hepgamma.errors import FitError, InputError, suggestion
 from hepgamma.gamma.checks import CPTag
 from hepgamma.gamma.fit import GammaFit
 from hepgamma.gamma.mass_fit import B_MASS, Decay, subtract_background
@@ -29,6 +31,7 @@ from hepgamma.simulate.candidates import MAX_BACKGROUND, PEAK_WINDOW, b_candidat
 from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, cp_tags, double_tags, flavor_tags
 from hepgamma.simulate.lookalike import plausible_efficiency
 from hepgamma.stats.weights import effective_size
+from hepgamma.validity import Validity
 
 BENCHMARK = {"r_B": R_B, "delta_B": DELTA_B, "gamma": GAMMA}
 _BYTES_PER_EVENT = 200
@@ -39,6 +42,8 @@ class GammaChain:
     """What `hepgamma gamma` does with a configuration."""
 
     config: GammaConfig
+    has_variations: bool = False
+    """Whether the study makes the `[[variation]]` tables."""
 
     headline = ("gamma", "delta_B", "r_B")
     toy_note = (
@@ -55,6 +60,11 @@ class GammaChain:
         return self.config.blind
 
     @property
+    def has_inputs(self) -> bool:
+        """Whether any samples serve only as an input to the fit of the B decays."""
+        return self.config.gamma.method != "amplitude"
+
+    @property
     def configs(self) -> list[GammaConfig]:
         """The one configuration."""
         return [self.config]
@@ -66,13 +76,13 @@ class GammaChain:
         return Run(self.config, Samples(self.config, model, no_progress), model)
 
     @cached_property
-    def method(self) -> Method | None:
-        """The method that the data get, unless saved inputs decide it."""
+    def method(self) -> Method:
+        """The method that the data get."""
         return self.run.method([])
 
     def checked_truth(self, truth: Mapping[str, float]) -> dict[str, float]:
         """The true values of the toys, whose charm samples must be drawn too."""
-        if self.config.gamma.published or (self.config.gamma.inputs and self.config.gamma.method != "amplitude"):
+        if self.has_inputs and not self.config.needs_charm_samples:
             raise InputError(
                 "Toys draw the charm samples again, so they need their tables, and not `inputs` or `published`."
             )
@@ -90,19 +100,23 @@ class GammaChain:
     def nominal(self, rng: np.random.Generator) -> State:
         """The result on the data."""
         fit = self.run.fit(self.run.inputs(self.method))
-        return {"measured": self.measured(fit), "rows": self._rows()}
+        return {"measured": self.measured(fit), **self._inherited(fit.validity)}
 
     def read(self, rng: np.random.Generator) -> State:
-        """What became of the rows of the samples that toys imitate."""
-        for name in self._sample_names:
-            getattr(self.run.samples, name)
-        return {"rows": self._rows()}
+        """What toys inherit from the data that they imitate."""
+        self._read_samples()
+        try:
+            validity = self.run.fit(self.run.inputs(self.method)).validity
+        except FitError as error:
+            # A projection is of most use for samples that are too small as yet.
+            validity = Validity.doubtful(f"the fit of the data themselves fails. {error}")
+        return self._inherited(validity)
 
     def toy(
         self, rng: np.random.Generator, truth: Mapping[str, float], scale: float = 1.0, input_scale: float = 1.0
     ) -> State:
         """The analysis on toys, with `scale` times the B decays and `input_scale` times the charm samples."""
-        self.read(rng)
+        self._read_samples()
         r_b, delta_b, gamma = (truth[name] for name in POLAR)
         data, model = self.run.samples, self.run.model
         events = sum(len(one) * (scale if name.startswith("b") else input_scale) for name, one in data.read.items())
@@ -155,8 +169,20 @@ class GammaChain:
             return ["dk", "dpi", "flavor", "cp_tags", "double_tags"]
         return ["dk"] if self.method == "amplitude" else ["dk", "flavor", "cp_tags"]
 
-    def _rows(self) -> dict[str, Any]:
-        return {name: sample.summary() for name, sample in self.run.samples.read.items()}
+    def _read_samples(self) -> None:
+        for name in self._sample_names:
+            getattr(self.run.samples, name)
+
+    def _inherited(self, validity: Validity) -> State:
+        idle = idle_keys(self.config, self.method) | self.run.samples.unused_keys()
+        idle |= dict.fromkeys(("gamma.toys", "gamma.compare"), "a study has no intervals, and runs one method")
+        usage = Usage.of(self.config, idle, self.has_variations)
+        return {
+            "rows": {name: sample.summary() for name, sample in self.run.samples.read.items() if name not in idle},
+            "validity": validity.to_dict(),
+            "configuration": usage.used,
+            "unused": usage.unused,
+        }
 
 
 def _size(sample: DalitzSample, *partners: DalitzSample) -> float:
@@ -165,4 +191,4 @@ def _size(sample: DalitzSample, *partners: DalitzSample) -> float:
     for meson in (sample, *partners) if sample.efficiency else ():
         assert sample.efficiency
         weights = weights / sample.efficiency.inverse_at(meson)
-    return effective_size(weights)
+    return effective_size(weights, sample.event)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,12 +16,15 @@ from hepgamma.analysis.gamma_config import SUMS_METHODS, GammaConfig
 from hepgamma.analysis.gamma_run import Run
 from hepgamma.analysis.gamma_samples import Samples
 from hepgamma.analysis.studies.gamma_chain import GammaChain
-from hepgamma.analysis.studies.measured import measured
+from hepgamma.analysis.studies.matching import matched_rows, require_comparable
+from hepgamma.analysis.studies.measured import measured, shifts, values_of
 from hepgamma.analysis.studies.sources import Source, with_variations
 from hepgamma.dalitz.efficiency import MAX_DEGREE
 from hepgamma.dalitz.sample import DalitzSample
-from hepgamma.gamma.fit import b_events, b_likelihood, fit_likelihood
+from hepgamma.errors import FitError
+from hepgamma.gamma.fit import GammaFit, b_events, b_likelihood, fit_likelihood
 from hepgamma.gamma.mass_fit import MASS_RANGE
+from hepgamma.gamma.rates import POLAR
 from hepgamma.io.archive import State
 from hepgamma.simulate.candidates import smeared
 from hepgamma.simulate.dalitz import b_decays
@@ -27,6 +32,8 @@ from hepgamma.stats.replicas import Task, numbered
 
 RESOLUTION = 0.003
 """In GeV, on each m(KS π): about what is left after a fit that constrains the D mass."""
+# A variation that moves γ by this many errors moves it in proportion to γ itself, as by exchanging the charges.
+_MAX_BLIND_SHIFT = 3.0
 _SEEDS, _RESOLUTION_EVENTS = 4, 1_000_000
 _CAPACITIES = {"smaller networks": 0.2, "larger networks": 5.0}
 _SAMPLES = ("b", "b_dpi", "flavor", "cp_even", "cp_odd", "double_tag")
@@ -62,7 +69,8 @@ def gamma_sources(chain: GammaChain, resolution: float) -> list[Source]:
         networks = {name: partial(_central, config=config, capacity=factor) for name, factor in _CAPACITIES.items()}
     seeds = {} if settings.method == "amplitude" else numbered("seed", _other_seed, _SEEDS)
     own: dict[tuple[str, str], Task] = {
-        key: partial(_central, config=one.with_settings()) for key, one in config.variations().items()
+        key: partial(_own_variation, varied=varied.with_settings(), reference=reference and reference.with_settings())
+        for key, (varied, reference) in config.variations().items()
     }
     sources = [
         efficiency,
@@ -112,11 +120,50 @@ def _other_seed(chain: GammaChain, rng: np.random.Generator) -> State:
 
 
 def _central(chain: GammaChain, rng: np.random.Generator, config: GammaConfig, capacity: float = 1.0) -> State:
-    """The values with another configuration. Networks are trained once, since no error is needed."""
+    """The values with another configuration of the same events."""
+    fit = _fitted(chain, _run_of(chain, config), capacity)
+    return {"measured": chain.measured(fit), "validity": fit.validity.to_dict()}
+
+
+def _own_variation(
+    chain: GammaChain, rng: np.random.Generator, varied: GammaConfig, reference: GammaConfig | None
+) -> State:
+    """A `[[variation]]`. Only its shifts are saved, since a blinded fit of a simulation would show the offset."""
+    runs = [_run_of(chain, varied), _run_of(chain, reference or chain.config)]
+    is_data = [_is_data(chain, run) for run in runs]
+    require_comparable(is_data[:1], is_data[1:])
+    fits = [_fitted(chain, run) for run in runs]
+    found, compared = (measured(fit.polar, fit.cartesian) for fit in fits)
+    gaps = dict(zip(compared, shifts([found], values_of(compared))[0].tolist(), strict=True))
+    if chain.blind:
+        gaps = {name: gaps[name] for name in POLAR if name in gaps}
+        if is_data[0] and any(abs(gap) > _MAX_BLIND_SHIFT * compared[name][1] for name, gap in gaps.items()):
+            raise FitError("This variation moves the result so far that its size could give the blind γ away.")
+    return {
+        "shifts": dict.fromkeys(POLAR, math.nan) | gaps,
+        "validity": (fits[0].validity + fits[1].validity).to_dict(),
+    }
+
+
+def _is_data(chain: GammaChain, run: Run) -> bool:
+    """Whether any category of B → D K has the events of one of the data's."""
+    for data, varied in itertools.product(chain.run.samples.dk, run.samples.dk):
+        values = [one.s_plus + one.s_minus for one in (data, varied)]
+        keys = [(data.row, varied.row), (data.event_id, varied.event_id), (values[0], values[1])]
+        if matched_rows(keys, *values) is not None:
+            return True
+    return False
+
+
+def _run_of(chain: GammaChain, config: GammaConfig) -> Run:
     model = chain.run.model
     is_same = all(getattr(config, name) == getattr(chain.config, name) for name in _SAMPLES)
-    run = Run(config, chain.run.samples if is_same else Samples(config, model, no_progress), model)
-    method = run.method([])
+    return Run(config, chain.run.samples if is_same else Samples(config, model, no_progress), model)
+
+
+def _fitted(chain: GammaChain, run: Run, capacity: float = 1.0) -> GammaFit:
+    """Networks are trained once, since no error is needed."""
+    config, method = run.config, run.method([])
     if (len(config.b), len(config.b_dpi)) == (len(chain.config.b), len(chain.config.b_dpi)):
         kept = {
             name: [*map(_on_rows_of, getattr(chain.run.samples, name), getattr(run.samples, name))]
@@ -124,9 +171,9 @@ def _central(chain: GammaChain, rng: np.random.Generator, config: GammaConfig, c
         }
         run = replace(run, samples=run.samples.replaced(kept))
     if method in SUMS_METHODS or method == "amplitude" or config.gamma.inputs:
-        return {"measured": chain.measured(run.fit(run.inputs(method, capacity=capacity)))}
+        return run.fit(run.inputs(method, capacity=capacity))
     inputs = run.inputs(method, errors=None, replicas=0, capacity=capacity)
-    return {"measured": chain.measured(fit_likelihood(b_likelihood(b_events(run.samples.dk), inputs)))}
+    return fit_likelihood(b_likelihood(b_events(run.samples.dk), inputs)).judged(inputs.validity, run.samples.dk)
 
 
 def _on_rows_of(nominal: DalitzSample, varied: DalitzSample) -> DalitzSample:
@@ -138,7 +185,7 @@ def _on_rows_of(nominal: DalitzSample, varied: DalitzSample) -> DalitzSample:
     ):
         return varied
     weights[kept] = varied.event_weights
-    return replace(nominal, weights=weights, efficiency=varied.efficiency)
+    return replace(nominal, weights=weights, efficiency=varied.efficiency, validity=varied.validity)
 
 
 def _resolution(chain: GammaChain, rng: np.random.Generator, resolution: float) -> State:

@@ -52,8 +52,3 @@ def unit(name: str) -> float:
 def heading(name: str) -> str:
     """A parameter with its unit."""
     return _SYMBOLS.get(name, name)
-
-
-def rounded(value: float, error: float) -> str:
-    """A number with as many decimals as show two digits of an error."""
-    return f"{value:.{max(0, 1 - math.floor(math.log10(error)))}f}" if error > 0 else f"{value:g}"

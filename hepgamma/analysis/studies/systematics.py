@@ -9,33 +9,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hepgamma._types import Array, FilePath, Progress, no_progress
-from hepgamma.analysis.studies.chains import Config, chain_of, study_of
+from hepgamma.analysis.studies.chains import Chain, Config, chain_of, study_of
 from hepgamma.analysis.studies.gamma_chain import GammaChain
 from hepgamma.analysis.studies.gamma_variations import RESOLUTION, gamma_sources
-from hepgamma.analysis.studies.measured import estimate_of, heading, rounded, shifts, stacked, unit, values_of
+from hepgamma.analysis.studies.measured import estimate_of, heading, shifts, stacked, unit, values_of
 from hepgamma.analysis.studies.sources import NOT_GIVEN, STATISTICAL, TOTAL, Source
 from hepgamma.analysis.studies.study import MIN_REPLICAS, Rows, StudyResult, checked_count
+from hepgamma.analysis.studies.time_chain import BLIND_NOTE
 from hepgamma.analysis.studies.time_variations import time_sources
+from hepgamma.analysis.usage import refuse_options
 from hepgamma.decaytime.interference import TAG_SIDE_RATIO
 from hepgamma.errors import InputError
 from hepgamma.io.archive import State
-from hepgamma.stats.replicas import Task
+from hepgamma.stats.estimate import rounded
+from hepgamma.stats.replicas import Replicas, Task
 from hepgamma.stats.workers import Workers
+from hepgamma.validity import VALID, Validity, warns
 
 if TYPE_CHECKING:
     from hepgamma.report.drawing import Plot
 
 FAILED = "failed"
+_DEFAULTS = {"toys": 200, "tag_side_ratio": TAG_SIDE_RATIO, "resolution": RESOLUTION}
 
 
+@warns
 def study_systematics(
     config: Config,
     out: FilePath | None = None,
     *,
     calibration: Config | None = None,
-    toys: int = 200,
-    tag_side_ratio: float = TAG_SIDE_RATIO,
-    resolution: float = RESOLUTION,
+    toys: int | None = None,
+    tag_side_ratio: float | None = None,
+    resolution: float | None = None,
     seed: int = 0,
     workers: Workers = None,
     overwrite: bool = False,
@@ -43,22 +49,39 @@ def study_systematics(
 ) -> StudyResult:
     """Do what `hepgamma study systematics` does.
 
-    For sin 2φ1, `toys` give the fit bias, and `tag_side_ratio` is r′. For γ, `resolution` is that of m(KS π) in GeV.
+    For sin 2φ1, `toys` (200) give the fit bias, and `tag_side_ratio` (0.02) is r′. For γ, `resolution` is that of
+    m(KS π) in GeV (0.003).
     """
-    if not (0 <= tag_side_ratio <= 0.1 and 0 <= resolution <= 0.02):
-        raise InputError("The tag side's ratio runs from 0 to 0.1, and the resolution from 0 to 0.02 GeV.")
-    chain, options = chain_of(config, calibration), dict[str, Any]()
-    if isinstance(chain, GammaChain):
-        sources, options = gamma_sources(chain, resolution), {"resolution": resolution}
-    else:
-        options = {"toys": checked_count(toys, "toys"), "tag_side_ratio": tag_side_ratio}
-        sources = time_sources(chain, **options)
-    study = study_of("systematics", chain, options, out, seed, workers, overwrite, progress)
+    chain = chain_of(config, calibration, has_variations=True)
+    options = _options(chain, {"toys": toys, "tag_side_ratio": tag_side_ratio, "resolution": resolution})
+    sources = gamma_sources(chain, **options) if isinstance(chain, GammaChain) else time_sources(chain, **options)
     tasks: dict[str, Task] = {"nominal": type(chain).nominal}
     for number, source in enumerate(sources):
         # Numbers, because a user's names need not be fit for files.
         tasks |= {f"source{number}-{index}": task for index, (_, _, task) in enumerate(_listed(source))}
-    replicas = study.run(chain, tasks, ["nominal"], "Variations")
+    given = config, calibration
+    with study_of("systematics", chain, given, options, out, seed, workers, overwrite, progress) as study:
+        return study.finish(_result(chain, sources, study.run(chain, tasks, ["nominal"], "Variations")))
+
+
+def _options(chain: Chain, given: Mapping[str, float | None]) -> dict[str, Any]:
+    """The options that this chain's table uses, with their defaults."""
+    if isinstance(chain, GammaChain):
+        idle = dict.fromkeys(("toys", "tag_side_ratio"), "it belongs to the table of sin 2φ1")
+    else:
+        idle = {"resolution": "it belongs to the table of γ"}
+        if not chain.is_cp_eigenstate:
+            idle["tag_side_ratio"] = "no CP eigenstate is fitted"
+    chosen = {name: value for name, value in given.items() if value is not None}
+    refuse_options(chosen, idle)
+    options: dict[str, Any] = _DEFAULTS | chosen
+    if not (0 <= options["tag_side_ratio"] <= 0.1 and 0 <= options["resolution"] <= 0.02):
+        raise InputError("The tag side's ratio runs from 0 to 0.1, and the resolution from 0 to 0.02 GeV.")
+    options["toys"] = checked_count(options["toys"], "toys")
+    return {name: value for name, value in options.items() if name not in idle}
+
+
+def _result(chain: Chain, sources: Sequence[Source], replicas: Replicas) -> StudyResult:
     nominal = replicas.states["nominal"]["measured"]
     values, fit_errors = values_of(nominal), stacked([nominal], nominal)[1][0]
 
@@ -95,18 +118,35 @@ def study_systematics(
         for row, error in rows.items()
     }
     details = {"systematics": numbers, "variations": listing}
-    tables, notes = (
+    return StudyResult(
+        "Systematic errors",
+        {"nominal": estimate},
         {"Systematic errors": _table(numbers, shown)},
-        _notes(sources, found, chain.blind, isinstance(chain, GammaChain)),
+        details,
+        _notes(sources, chain),
+        figures,
+        replicas.states["nominal"]["rows"],
+        verdict=_judge_table(found, listing),
     )
-    if idle := [
-        label for one in listing.values() for label, seen in one.items() if not any(seen.get("shifts", {0: 1}).values())
-    ]:
-        notes.append(f"CHECK: these variations changed nothing, so they test nothing: {'; '.join(idle)}.")
-    samples = replicas.states["nominal"]["rows"]
-    return study.finish(
-        StudyResult("Systematic errors", {"nominal": estimate}, tables, details, notes, figures, samples)
-    )
+
+
+def _judge_table(found: Mapping[str, Array | str], listing: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Validity:
+    """Whether the total has every row, and whether each variation did something."""
+    validity = VALID
+    lacking = {
+        why: [name for name, error in found.items() if isinstance(error, str) and error == why]
+        for why in (FAILED, NOT_GIVEN)
+    }
+    if lacking[FAILED]:
+        validity += Validity.invalid(f"the total lacks {', '.join(lacking[FAILED])}, whose variations failed.")
+    if lacking[NOT_GIVEN]:
+        validity += Validity.doubtful(
+            f"the total is incomplete: it lacks {', '.join(lacking[NOT_GIVEN])}. Add [[variation]] tables."
+        )
+    variations = [(label, seen) for of_source in listing.values() for label, seen in of_source.items()]
+    if idle := [label for label, seen in variations if "shifts" in seen and not any(seen["shifts"].values())]:
+        validity += Validity.doubtful(f"these variations changed nothing, so they test nothing: {'; '.join(idle)}.")
+    return validity
 
 
 def _listed(source: Source) -> list[tuple[Source, str, Task]]:
@@ -157,16 +197,12 @@ def _cell(error: float, statistical: float) -> str:
     return "" if not error else text if float(text) else f"< {text[:-1]}1"
 
 
-def _notes(sources: Sequence[Source], found: Mapping[str, Any], blind: str | None, is_gamma: bool) -> list[str]:
+def _notes(sources: Sequence[Source], chain: Chain) -> list[str]:
     notes = ["The parameters have the fit's own error. result.json lists each variation with its shifts."]
     if inside := [source.name for source in sources if source.is_in_fit_error]:
         notes.append(f'The fit\'s own error is the rows "Statistical" and "{inside[0]}" together.')
-    if is_gamma:
+    if isinstance(chain, GammaChain):
         notes.append("Other networks and seeds also scatter statistically, which the fit's own error covers already.")
-    for why, alarm, remedy in (
-        (FAILED, "DO NOT QUOTE the total", ""),
-        (NOT_GIVEN, "The total is incomplete", " Add [[variation]] tables."),
-    ):
-        if lacking := [name for name, error in found.items() if isinstance(error, str) and error.startswith(why)]:
-            notes.append(f"{alarm}: it lacks {', '.join(lacking)} ({why}).{remedy}")
-    return notes + ["BLIND: the values are moved by hidden offsets."] * bool(blind)
+    if chain.blind:
+        notes.append("BLIND: γ is moved by a hidden angle." if isinstance(chain, GammaChain) else BLIND_NOTE)
+    return notes

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from hepgamma.analysis.studies.matching import require_comparable
 from hepgamma.analysis.studies.measured import Measured
 from hepgamma.analysis.studies.sources import Source, with_variations
 from hepgamma.analysis.studies.time_chain import TimeChain
 from hepgamma.analysis.time_stages import CalibrationStage, CPStage, Stage
 from hepgamma.decaytime.calibration import Calibration
+from hepgamma.decaytime.config import TimeConfig
 from hepgamma.decaytime.convolution import DELTA_M, DELTA_M_ERROR, TAU, TAU_ERROR
 from hepgamma.decaytime.cp_fit import fit_cp
-from hepgamma.decaytime.interference import tag_side_shift
+from hepgamma.decaytime.interference import TAG_SIDE_RATIO, tag_side_shift
 from hepgamma.decaytime.likelihood import TimeLikelihood
 from hepgamma.decaytime.rows import event_rows
 from hepgamma.decaytime.sample import TimeSample
+from hepgamma.decaytime.subtraction import Subtraction
 from hepgamma.errors import FitError, InputError
 from hepgamma.io.archive import State
+from hepgamma.io.config import SampleTable
 from hepgamma.stats.replicas import Task, numbered
 from hepgamma.stats.weights import bootstrap_counts
+from hepgamma.validity import Validity
 
 if TYPE_CHECKING:
     from hepgamma.decaytime.delta_e_models import Change
@@ -35,7 +40,7 @@ _SHAPE_REPLICAS = 8
 _MIN_SIMULATED_BACKGROUND = 0.01
 
 
-def time_sources(chain: TimeChain, toys: int, tag_side_ratio: float) -> list[Source]:
+def time_sources(chain: TimeChain, toys: int, tag_side_ratio: float = TAG_SIDE_RATIO) -> list[Source]:
     """In the paper's order."""
     model, fitted = chain.calibration.model, [bool(config.data.columns.delta_e) for config in chain.configs]
     no_fit = "no ΔE fit"
@@ -65,7 +70,7 @@ def time_sources(chain: TimeChain, toys: int, tag_side_ratio: float) -> list[Sou
         Source("σ binning", bins if model.binned else {}, "largest", why_empty="the fit is unbinned"),
         Source("Δt-fit bias", numbered("toy", TimeChain.toy, toys), "bias"),
     ]
-    if chain.cp and chain.cp.model.channel != "jpsi_kstar":
+    if chain.is_cp_eigenstate:
         phases: dict[str, Task] = {
             f"strong phase {degrees}": partial(_interference, phase=math.radians(degrees), ratio=tag_side_ratio)
             for degrees in (0, 90)
@@ -83,31 +88,49 @@ def _label(chain: TimeChain, index: int) -> str:
 def _user_tasks(chain: TimeChain) -> dict[tuple[str, str], Task]:
     """Variations of one source and name in both configurations are made together."""
     own = [config.variations() for config in chain.configs]
-    return {
-        key: partial(_other_configs, configs=[varied.get(key) for varied in own]) for varied in own for key in varied
-    }
+    tasks: dict[tuple[str, str], Task] = {}
+    for key in (key for variations in own for key in variations):
+        pairs = [variations.get(key, (None, None)) for variations in own]
+        tasks[key] = partial(_other_configs, varied=[pair[0] for pair in pairs], reference=[pair[1] for pair in pairs])
+    return tasks
 
 
-def _other_configs(chain: TimeChain, rng: np.random.Generator, configs: list[Any]) -> State:
-    first, second = [*configs, None][:2]
-    calibration = chain.calibrated
-    if first:
-        stage = CalibrationStage(first)
-        calibration = stage.calibrate(stage.prepared()[0])
-    if second is None:
-        return _effect(chain, calibration)
-    cp = CPStage(second)
-    return _effect(chain, cp.reconciled(calibration), cp.prepared()[0])
+def _other_configs(
+    chain: TimeChain,
+    rng: np.random.Generator,
+    varied: Sequence[TimeConfig | None],
+    reference: Sequence[TimeConfig | None],
+) -> State:
+    """The shifts between two sets of configurations. None stands for the chain's own."""
+    found, found_is_data, found_validity = _outcome(chain, varied)
+    compared, compared_is_data, compared_validity = _outcome(chain, reference)
+    require_comparable(found_is_data, compared_is_data)
+    return _difference(found, compared) | {"validity": (found_validity + compared_validity).to_dict()}
+
+
+def _outcome(chain: TimeChain, configs: Sequence[TimeConfig | None]) -> tuple[Measured, list[bool], Validity]:
+    """The chain's values with other configurations, whether each sample is still the data, and the validity."""
+    calibration, samples, is_data = chain.calibrated, list(chain.visible), [True] * len(configs)
+    if configs[0]:
+        first = CalibrationStage(configs[0])
+        is_data[0] = chain.rows_in_data(0, first.candidates) is not None
+        calibration = first.calibrate(first.prepared()[0])
+    if configs[1:] and configs[1]:
+        second = CPStage(configs[1])
+        rows = chain.rows_in_data(1, second.candidates)
+        is_data[1] = rows is not None
+        samples[1] = second.prepared()[0] if rows is None else chain.made_visible(*second.prepared(), rows)
+        calibration = second.reconciled(calibration)
+    return chain.fit(samples, calibration), is_data, calibration.validity + samples[-1].validity
 
 
 def _effect(chain: TimeChain, calibration: Calibration, cp_sample: TimeSample | None = None) -> State:
-    """The shifts with another calibration, and perhaps another CP sample."""
-    varied, own = (chain.probe,) * 2 if cp_sample is None else ([chain.samples[0], cp_sample], chain.samples)
-    return _difference(chain.fit(varied, calibration), chain.fit(own, chain.calibrated))
+    """The shifts with another calibration, and perhaps with another CP sample that is `visible`."""
+    varied = chain.visible if cp_sample is None else [chain.visible[0], cp_sample]
+    return _difference(chain.fit(varied, calibration), chain.fit(chain.visible, chain.calibrated))
 
 
 def _difference(varied: Measured, reference: Measured) -> State:
-    """Only this is saved, since a blinded fit of a known truth would show the offset."""
     return {"shifts": {name: varied[name][0] - reference[name][0] for name in varied if name in reference}}
 
 
@@ -144,14 +167,20 @@ def _other_model(chain: TimeChain, rng: np.random.Generator, index: int, change:
     for name, (values, weights) in simulated.items() if change is None else ():
         copies = bootstrap_counts(len(values), None, rng)
         simulated[name] = np.repeat(values, copies), None if weights is None else np.repeat(weights, copies)
-    sample = stage.subtracted(stage.candidates, stage.new_model(simulated, change))[0]
-    return _with_sample(chain, index, sample)
+    return _with_subtraction(
+        chain, index, stage, *stage.subtracted(stage.candidates, stage.new_model(simulated, change))
+    )
 
 
-def _with_sample(chain: TimeChain, index: int, sample: TimeSample) -> State:
-    if index:
-        return _effect(chain, chain.calibrated, sample)
-    return _effect(chain, CalibrationStage(chain.calibration).calibrate(sample))
+def _with_subtraction(
+    chain: TimeChain, index: int, stage: Stage, sample: TimeSample, subtraction: Subtraction | None
+) -> State:
+    """The shifts with the data of one stage subtracted in another way."""
+    if not index:
+        return _effect(chain, CalibrationStage(chain.calibration).calibrate(sample))
+    rows = chain.rows_in_data(index, stage.candidates)
+    assert rows is not None
+    return _effect(chain, chain.calibrated, chain.made_visible(sample, subtraction, rows))
 
 
 def _subtraction(chain: TimeChain, rng: np.random.Generator, index: int) -> State:
@@ -159,19 +188,19 @@ def _subtraction(chain: TimeChain, rng: np.random.Generator, index: int) -> Stat
     stage = chain.stages[index]
     if pair := _simulated_pair(stage):
         fits = [
-            chain.fit([chain.samples[0], one], chain.calibrated) if index else chain.fit([one, *chain.probe[1:]])
+            chain.fit([chain.samples[0], one], chain.calibrated) if index else chain.fit([one, *chain.visible[1:]])
             for one in pair
         ]
         return _difference(*fits) | {"how": "simulation, subtracted against its true signal"}
     low, high = stage.candidates.delta_e_limits
     narrower = type(stage)(stage.config.changed({"model": {"delta_e_range": (low, 0.6 * high)}}))
-    return _with_sample(chain, index, narrower.prepared()[0]) | {"how": "data, in a narrower ΔE range"}
+    return _with_subtraction(chain, index, narrower, *narrower.prepared()) | {"how": "data, in a narrower ΔE range"}
 
 
 def _simulated_pair(stage: Stage) -> tuple[TimeSample, TimeSample] | None:
     if (table := stage.config.simulation) is None:
         return None
-    source = table.model_dump(include={"files", "tree", "friends", "cut", "weight"})
+    source = table.model_dump(include=set(SampleTable.model_fields))
     cuts = [table.signal, *([table.misid] if table.misid and stage.channel == "d_pi" else [])]
     is_signal = " || ".join(f"({cut})" for cut in cuts)
     whole, signal = (
@@ -235,5 +264,5 @@ def _interference(chain: TimeChain, rng: np.random.Generator, phase: float, rati
 
 
 def _calibration_size(chain: TimeChain, rng: np.random.Generator) -> State:
-    fit = fit_cp(chain.probe[1], chain.calibrated)
+    fit = fit_cp(chain.visible[1], chain.calibrated)
     return {"shifts": {name: fit.error(name, "calibration") for name in fit.names}}

@@ -1,0 +1,223 @@
+"""The trees and branches of files, and a configuration to start from."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tomli_w
+
+from hepgamma._types import FilePath, Progress, no_progress
+from hepgamma.analysis.inspection.dalitz_sample import FEWEST_ROWS, guess_dalitz_sample
+from hepgamma.analysis.inspection.excerpt import Excerpt, Guess
+from hepgamma.analysis.inspection.time_sample import guess_time_sample, has_tracks
+from hepgamma.io.config import FILL_IN
+from hepgamma.io.files import open_ntuple, tree_names
+from hepgamma.io.ntuple import Ntuple
+from hepgamma.io.paths import is_url, require_files
+
+MAX_FILES, _SHOWN_BRANCHES = 200, 300
+_ONCE = ("flavor", "double_tag", "data", FILL_IN)
+# The job files of one sample may differ in these, since a small one may not show the need for them.
+_OPTIONAL_KEYS = ("mass", "weight")
+_WRITERS = {
+    "__candidate__": "basf2, one row per candidate",
+    "__ncandidates__": "basf2, one row per event",
+    "eventNumber": "LHCb DecayTreeTuple",
+    "EVENTNUMBER": "LHCb FunTuple",
+    "genPdf": "AmpGen",
+    "m13Sq": "Laura++",
+    "nEvent": "RapidSim",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """It prints as TOML: the trees and branches in comments, and then a table for each sample that was recognised."""
+
+    branches: dict[str, list[str]]
+    """Of each tree, by its label."""
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass
+class _Sample:
+    """The trees that go into one table: one in each file, or one for each charge."""
+
+    guess: Guess
+    files: list[str]
+    trees: list[str | None]
+    rows: int
+
+    def takes(self, other: _Sample) -> bool:
+        """Whether another is more of the same."""
+        if (other.guess.role, _needed_keys(other.guess)) != (self.guess.role, _needed_keys(self.guess)):
+            return False
+        is_other_charge = self.guess.only_charge * other.guess.only_charge < 0
+        # Samples of an unknown kind are joined only if they are numbered parts of one.
+        stems = {re.sub(r"\d+", "", sample.files[0]) for sample in (self, other)}
+        is_same_kind = self.guess.role != FILL_IN or len(stems) == 1
+        if other.trees == self.trees:
+            return is_same_kind or is_other_charge
+        return is_other_charge and other.files == self.files
+
+    def add(self, other: _Sample) -> None:
+        """Join another."""
+        own, others = self.guess, other.guess
+        keys, remarks = others.keys | own.keys, (others if others.keys.keys() > own.keys.keys() else own).remarks
+        if own.only_charge != others.only_charge and "sign" not in keys:
+            keys["sign"] = FILL_IN
+            remarks += (
+                "The trees or files lean opposite ways. Give their signs, as in sign = { Bplus = 1, Bminus = -1 }.",
+            )
+        self.guess = Guess(own.role, keys, remarks, own.only_charge if own.only_charge == others.only_charge else 0)
+        self.files = list(dict.fromkeys(self.files + other.files))
+        self.trees = list(dict.fromkeys(self.trees + other.trees))
+        self.rows += other.rows
+
+
+def inspect_files(
+    files: FilePath | Sequence[FilePath], *, all_branches: bool = False, progress: Progress = no_progress
+) -> Inspection:
+    """List the trees and branches of files, and print the configuration that their contents call for.
+
+    It reads up to 20,000 rows from all over each tree. What those do not show is FILL_IN, or has a CHECK.
+    """
+    found = require_files(files)
+    lines: list[str] = []
+    branches: dict[str, list[str]] = {}
+    samples: list[_Sample] = []
+    labels_by_identity: dict[tuple[str, str | None, int], str] = {}
+    for file in found[:MAX_FILES]:
+        for tree in tree_names(file):
+            with open_ntuple(file, tree) as ntuple:
+                guess = _guess(ntuple) if ntuple.entries else None
+            lines += _comment(f"{ntuple.label}: {ntuple.entries:,} rows, {_writer_of(ntuple, tree)}")
+            if ntuple.branches not in branches.values():
+                lines += _comment(_listed(ntuple.branches, all_branches), "    ")
+            branches[ntuple.label] = ntuple.branches
+            first = labels_by_identity.setdefault((ntuple.identity, tree, ntuple.entries), ntuple.label)
+            if guess and first != ntuple.label:
+                lines += _comment(f"CHECK: it looks like a copy of {first}, and is left out.", "    ")
+            elif guess:
+                path = file if is_url(file) else os.path.abspath(file)
+                samples.append(_Sample(guess, [path], [tree], ntuple.entries))
+    if len(found) > MAX_FILES:
+        lines += _comment(
+            f"CHECK: only the first {MAX_FILES} of the {len(found):,} files were opened and are named below."
+        )
+    # The first round joins the files of each tree, and the second the trees of the two charges.
+    by_tree = _joined(samples, lambda one, other: one.trees == other.trees and one.takes(other))
+    return Inspection(branches, "\n".join([*lines, *_tables(_joined(by_tree, _Sample.takes))]))
+
+
+def _guess(ntuple: Ntuple) -> Guess:
+    rows = Excerpt(ntuple.by_candidate())
+    guess = guess_time_sample(rows) or guess_dalitz_sample(rows)
+    if rows.is_damaged:
+        raise next(iter(rows.unreadable.values()))
+    if guess:
+        skipped = [f"CHECK: {', '.join(rows.unreadable)} could not be read."] if rows.unreadable else []
+        return replace(guess, remarks=(*guess.remarks, *skipped))
+    if {"pdg", "mother_pdg", "px"} <= set(ntuple.branches):
+        return Guess(None, remarks=("Generator-level decays, as `hepgamma simulate tag-side --truth` takes them.",))
+    if has_tracks(Excerpt(ntuple)):
+        return Guess(None, remarks=("Lists of tracks, as `hepgamma tagger train` and `apply` take them.",))
+    return Guess(
+        None, remarks=("Found no D → KS π π momenta or masses, no Δt and no tracks. Name its columns yourself.",)
+    )
+
+
+def _writer_of(ntuple: Ntuple, tree: str | None) -> str:
+    """The program whose layout a tree has."""
+    for branch, writer in _WRITERS.items():
+        if branch in ntuple.branches:
+            return writer
+    if tree == "DalitzEventList":
+        return "AmpGen"
+    return "LHCb's layout" if str(tree).endswith("/DecayTree") else "a plain table"
+
+
+def _listed(branches: Sequence[str], is_whole: bool) -> str:
+    if is_whole or len(branches) <= _SHOWN_BRANCHES:
+        return ", ".join(branches)
+    return f"{', '.join(branches[:_SHOWN_BRANCHES])}, and {len(branches) - _SHOWN_BRANCHES:,} more (see --all-branches)"
+
+
+def _needed_keys(guess: Guess) -> dict[str, Any]:
+    return {key: value for key, value in guess.keys.items() if key not in _OPTIONAL_KEYS and value != FILL_IN}
+
+
+def _joined(samples: Sequence[_Sample], belong_together: Callable[[_Sample, _Sample], bool]) -> list[_Sample]:
+    joined: list[_Sample] = []
+    for sample in samples:
+        if earlier := next((one for one in joined if belong_together(one, sample)), None):
+            earlier.add(sample)
+        else:
+            joined.append(sample)
+    return joined
+
+
+def _tables(samples: Sequence[_Sample]) -> Iterator[str]:
+    roles: list[str] = []
+    for sample in samples:
+        role = sample.guess.role
+        yield ""
+        if role is None:
+            yield from _comment(f"{sample.trees[0] or 'The table'} of {sample.files[0]}: {sample.guess.remarks[0]}")
+            continue
+        is_repeated = role not in _ONCE and sum(other.guess.role == role for other in samples) > 1
+        lines = [f"[[{role}]]" if is_repeated else f"[{role}]", *_keys_of(sample)]
+        # One configuration has one [flavor], and serves one angle.
+        if (role in _ONCE and role in roles) or (roles and ("data" in roles) != (role == "data")):
+            yield "# CHECK: this sample is left out, since the configuration has no room for a second of its kind."
+            lines = [f"# {line}" for line in lines]
+        else:
+            roles.append(role)
+        yield from lines
+        for remark in _remarks_on(sample):
+            yield from _comment(remark)
+    if roles and "data" not in roles and FILL_IN not in roles:
+        if "b" not in roles:
+            yield "\n# For γ, add a [b] table."
+        elif not {"flavor", "cp_even", "cp_odd"} <= set(roles):
+            yield "\n# Add [flavor], [cp_even], [cp_odd] and [double_tag], or run with --inputs or --method amplitude."
+
+
+def _keys_of(sample: _Sample) -> list[str]:
+    keys: dict[str, Any] = {"files": sample.files if sample.files[1:] else sample.files[0]}
+    if sample.trees[0] is not None:
+        keys["tree"] = sample.trees if sample.trees[1:] else sample.trees[0]
+    return [f"{key} = {_inline(value)}" for key, value in (keys | sample.guess.keys).items()]
+
+
+def _remarks_on(sample: _Sample) -> Iterator[str]:
+    yield from sample.guess.remarks
+    if sample.guess.only_charge and sample.guess.role != FILL_IN:
+        yield "CHECK: these B decays have one charge. Add the other's to `files` or to `tree`."
+    fewest = FEWEST_ROWS.get(str(sample.guess.role), 0)
+    if sample.rows < fewest:
+        yield f"CHECK: `hepgamma gamma` needs at least {fewest:,} such events, and there are {sample.rows:,}."
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_inline(one)}' for key, one in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").rstrip("\n")
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    printable = re.sub(r"[\x00-\x1f\x7f]", " ", text)
+    start = f"# {indent}"
+    return textwrap.wrap(
+        printable, 120, initial_indent=start, subsequent_indent=start, break_long_words=False, break_on_hyphens=False
+    )

@@ -1,0 +1,225 @@
+"""Events that occur more than once: as copies of a row, as several candidates, or in two samples.
+
+Rows are compared by 64-bit hashes. A sample's column "event" holds the hash of each row's run and event number, or 0
+where it has none.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgamma._types import Array
+from hepgamma.errors import InputError
+from hepgamma.io.rows import RowCounts
+
+NO_EVENT = np.uint64(0)
+FURTHER_CANDIDATE = "kept as a further candidate of an event"
+LABELS = ("row", "event", "rank")
+"""The columns that say where a row came from, and not what it holds."""
+_MAX_CANDIDATES = 300
+_NEGLIGIBLE_CHANCE = 1e-3  # pairs of rows that agree by chance, in a whole sample
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads neighbouring numbers evenly
+
+
+def row_hashes(columns: Iterable[Array]) -> Array:
+    """One number for each row, which is the same for rows that agree in all these columns."""
+    hashes: Array = np.ones(1, np.uint64)
+    for values in columns:
+        # Adding 0 makes −0 and +0 the same bits.
+        bits = np.add(values, 0.0, dtype=float).view(np.uint64) if values.dtype.kind == "f" else values
+        hashes = np.asarray(hashes ^ bits.astype(np.uint64, copy=False), dtype=np.uint64)
+        for _ in range(2):
+            hashes ^= hashes >> np.uint64(32)
+            hashes *= _MULTIPLIER
+    return hashes
+
+
+def event_hashes(numbers: Iterable[Array]) -> Array:
+    """The column "event", from such branches as the run and the event number."""
+    whole_numbers = []
+    is_known: Array = np.ones(1, bool)
+    for values in numbers:
+        if values.dtype.kind == "f":  # as in a CSV file
+            is_number = np.abs(values) < 2.0**63
+            is_known = is_known & is_number
+            values = np.where(is_number, values, 0).astype(np.int64)
+        whole_numbers.append(values)
+    return np.where(is_known, row_hashes(whole_numbers), NO_EVENT)
+
+
+def with_event_numbers(columns: dict[str, Array], numbers: ArrayLike | None) -> dict[str, Array]:
+    """The columns with an "event", if the user has a number for each row."""
+    if numbers is None:
+        return columns
+    numbers = np.asarray(numbers)
+    if numbers.shape != next(iter(columns.values())).shape or numbers.dtype.kind not in "iuf":
+        raise InputError(f"`event` must be one number for each row, but has the shape {numbers.shape}.")
+    return columns | {"event": event_hashes([numbers])}
+
+
+def each_event_once(columns: dict[str, Array], rows: RowCounts, source: str) -> dict[str, Array]:
+    """A sample's columns without copies of a row and, if they have a "rank", with each event's lowest rank only.
+
+    Raises:
+        InputError: If there are copies that cannot be told from chance coincidences.
+    """
+    if "event" in columns and _has_repeats(columns["event"]):
+        columns = columns | {"event": _credible(columns["event"])}
+        is_copy = _repeated(row_hashes([columns["event"], *_contents(columns)])) & (columns["event"] != NO_EVENT)
+        columns = rows.drop_copies(columns, is_copy)
+    columns = rows.drop_copies(columns, copies_by_value(_contents(columns), source))
+    if "rank" in columns:
+        columns = rows.select(columns, _is_best(columns, source), "not its event's best candidate")
+    return columns
+
+
+def group_candidates(columns: Mapping[str, Array], rows: RowCounts) -> Array | None:
+    """Each row's event, counted from 0, or None if no event has several candidates."""
+    if "event" not in columns or not _has_repeats(columns["event"][columns["event"] != NO_EVENT]):
+        return None
+    # Events are numbered by their hashes, so the order of the rows does not matter.
+    events = np.unique(columns["event"], return_inverse=True)[1]
+    is_alone = columns["event"] == NO_EVENT
+    events[is_alone] = events.max() + 1 + np.arange(np.count_nonzero(is_alone))
+    rows.note(_repeated(events), FURTHER_CANDIDATE)
+    return events
+
+
+def copies_by_value(columns: list[Array], source: str) -> Array:
+    """Which rows repeat an earlier one in all columns, other than by chance.
+
+    Precise columns never agree by chance. In rounded ones some rows do, and none of those can be called a copy. There
+    it is only tested whether equal rows are more frequent than rows that differ by one step of the rounding.
+
+    Raises:
+        InputError: If they are.
+    """
+    hashes = row_hashes(columns)
+    if not _has_repeats(hashes):
+        return np.zeros(len(hashes), bool)
+    is_repeat = _repeated(hashes)
+    distinct = [values[~is_repeat] for values in columns]
+    all_pairs = max(math.comb(len(distinct[0]), 2), 1)
+    chances = [min((_equal_pairs(values) + 1) / all_pairs, 1) for values in distinct]
+    if all_pairs * math.prod(chances) < _NEGLIGIBLE_CHANCE:
+        return is_repeat
+
+    finest = int(np.argmin(chances))
+    equal, by_chance = _equal_pairs(hashes), _pairs_by_chance(columns, finest)
+    if _is_excess(equal, by_chance):
+        raise InputError(
+            f"{source} has {equal:,} pairs of equal rows, where its rounding explains {by_chance:,.0f}, so events "
+            "would count twice. Leave out the files that repeat others, or give the event numbers as `event`."
+        )
+    return np.zeros(len(hashes), bool)
+
+
+@dataclass(frozen=True, eq=False)
+class EventSketch:
+    """The lowest hashes of a sample's events. Two sketches tell whether their samples share events.
+
+    Attributes:
+        hashes: In rising order. Events that agree by chance each have their entry.
+        limit: Every event whose hash is at most this is in the sketch.
+    """
+
+    hashes: Array
+    limit: int
+
+    @classmethod
+    def of(cls, hashes: Array, size: int) -> EventSketch:
+        """The sketch of about `size` of these events."""
+        limit = (2**64 - 1) * size // max(len(hashes), size)
+        return cls(np.sort(hashes[hashes <= np.uint64(limit)]), limit)
+
+    def shared_with(self, other: EventSketch) -> float:
+        """The share of the smaller sample that is also in the other, or 0 if chance explains what they share."""
+        limit = np.uint64(min(self.limit, other.limit))
+        first, second = self.hashes[self.hashes <= limit], other.hashes[other.hashes <= limit]
+        if not (len(first) and len(second)):
+            return 0.0
+        # Rounding makes events agree by chance as often within a sample as between the two.
+        chance = max(_equal_pairs(one) / max(math.comb(len(one), 2), 1) for one in (first, second))
+        by_chance = chance * len(first) * len(second)
+        shared = _pairs_between(first, second)
+        if not _is_excess(shared, by_chance):
+            return 0.0
+        return min((shared - by_chance) / min(len(first), len(second)), 1.0)
+
+    def to_text(self) -> str:
+        """The sketch as result.json holds it."""
+        numbers = np.append(np.uint64(self.limit), self.hashes).astype("<u8")
+        return base64.b64encode(numbers.tobytes()).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> EventSketch:
+        """The inverse of `to_text`."""
+        numbers = np.frombuffer(base64.b64decode(text), "<u8")
+        return cls(numbers[1:], int(numbers[0]))
+
+
+def _contents(columns: Mapping[str, Array]) -> list[Array]:
+    return [values for name, values in columns.items() if name not in LABELS]
+
+
+def _credible(events: Array) -> Array:
+    """Without the numbers that too many rows have. A simulation may give all its events one number."""
+    _, index, counts = np.unique(events, return_inverse=True, return_counts=True)
+    most = min(10 + 0.02 * len(events), _MAX_CANDIDATES)
+    return np.where(counts[index] > most, NO_EVENT, events)
+
+
+def _is_best(columns: Mapping[str, Array], source: str) -> Array:
+    events = columns.get("event")
+    if events is None or np.any(events == NO_EVENT):
+        raise InputError(
+            f"`best_candidate` needs an event number in each row of {source}. Name the branches that tell events "
+            'apart, as in event = ["run", "evt"].'
+        )
+    # NaN ranks last. Ties are broken by the contents, which favours no place in the file.
+    order = np.lexsort([row_hashes(_contents(columns)), columns["rank"]])
+    is_best = np.empty(len(events), bool)
+    is_best[order] = ~_repeated(events[order])
+    return is_best
+
+
+def _has_repeats(values: Array) -> bool:
+    ordered = np.sort(values)
+    return bool(np.any(ordered[1:] == ordered[:-1]))
+
+
+def _repeated(values: Array) -> Array:
+    """Which values have occurred in an earlier row."""
+    is_repeat = np.ones(len(values), bool)
+    is_repeat[np.unique(values, return_index=True)[1]] = False
+    return is_repeat
+
+
+def _equal_pairs(values: Array) -> int:
+    counts = np.unique(values, return_counts=True)[1]
+    return int(np.sum(counts * (counts - 1) // 2))
+
+
+def _pairs_between(ordered: Array, others: Array) -> int:
+    return int(np.sum(np.searchsorted(ordered, others, "right") - np.searchsorted(ordered, others, "left")))
+
+
+def _pairs_by_chance(columns: list[Array], finest: int) -> float:
+    """A bound on the pairs of equal rows in a smooth distribution, from the pairs a step or two apart in one column."""
+    steps = np.unique(columns[finest], return_inverse=True)[1]
+    others = columns[:finest] + columns[finest + 1 :]
+    here, *moved = (np.sort(row_hashes([steps + distance, *others])) for distance in (0, 1, 2))
+    one_step, two_steps = (_pairs_between(here, hashes) for hashes in moved)
+    # Each pair of equal rows is met from both of its ends, hence the half. A peaked distribution has more close pairs.
+    return one_step / 2 * max(one_step / max(two_steps, 1), 1)
+
+
+def _is_excess(pairs: int, by_chance: float) -> bool:
+    """Whether a count lies well above an estimate of it, which has its own error and may be a fifth too low."""
+    return pairs > 1.2 * by_chance + 6 * math.sqrt(by_chance) + 8
