@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST := .venv-oldest
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # Two processes with a thread each are nearly twice as fast as one with two.
 WORKERS ?= --numprocesses 2 --dist loadfile
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1
 
-.PHONY: install demo test test-slow lint benchmark
+.PHONY: install demo test test-slow test-oldest lint benchmark
 
 install: $(INSTALLED)
 
@@ -23,6 +24,16 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(ONE_THREAD) $(BIN)/pytest $(WORKERS) -m slow
+
+# With each dependency at exactly the lower bound that pyproject.toml declares. PYTHON must be 3.11.
+test-oldest: $(OLDEST)/.installed
+	$(ONE_THREAD) $(OLDEST)/bin/pytest $(WORKERS)
+
+$(OLDEST)/.installed: pyproject.toml setup.cfg
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -oE '"[a-z][^" ]*>=[0-9.]+' pyproject.toml | grep -v setuptools | sed -E 's/"//; s/\[.*\]//; s/>=/==/' > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/bounds.txt --editable ".[dask,onnx,pythia,remote,test]"
+	touch $@
 
 # PEERS="--torch PYTHON --root PYTHON --roofit COMMAND"; see benchmarks/run.py.
 benchmark: $(INSTALLED)

@@ -23,7 +23,7 @@ import numpy as np
 
 from hepgamma import FitError, dalitz, gamma, simulate
 from hepgamma.gamma.cells import HALF_POINTS
-from hepgamma.gamma.fit import b_likelihood, fit_likelihood
+from hepgamma.gamma.fit import b_events, b_likelihood, fit_likelihood
 
 TRUTH = {"gamma": np.radians(70), "delta_B": np.radians(130), "r_B": 0.1}
 START = dalitz.Belle2018()
@@ -124,7 +124,7 @@ def likelihood(seeds):
     for seed in seeds:
         for size, samples, b in detector_toy(truth, seed):
             parts = [samples.flavor.as_d0(), *(tag.sample for tag in samples.cp_tags)]
-            events = [(part.points(), part.event_weights) for part in map(b.of_sign, (+1, -1))]
+            events = b_events([b])
             yield record(f"amplitude, {size}", fit_likelihood(b_likelihood(events, START)))
             for method in ("h-network", "three-flow"):
                 trainer = Trainer(

@@ -1,10 +1,12 @@
 import os
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
 
-from hepgamma import dalitz, gamma, simulate, tagging
+from hepgamma import analysis, dalitz, gamma, simulate, tagging
 
 os.environ.setdefault("ZFIT_DISABLE_TF_WARNINGS", "1")
 os.environ["HEPGAMMA_TRACEBACK"] = "1"  # so that no fault passes for a refusal
@@ -70,3 +72,32 @@ def gflat(tag_sides):
 @pytest.fixture(scope="session", params=["pair-net", "gflat", "category"])
 def tagger(request, pair_net, gflat):
     return {"pair-net": pair_net, "gflat": gflat, "category": gflat.baseline}[request.param]
+
+
+@pytest.fixture(scope="session")
+def b0_generator(reference):
+    """Samples of B0 decays whose code and shapes are not ours."""
+    return SimpleNamespace(**runpy.run_path(str(reference.parent / "generators" / "b0_samples.py")))
+
+
+@pytest.fixture(scope="session")
+def b_table(b_sample):
+    """A `[b]` table that holds its 20,000 events."""
+    arrays = {"sp": b_sample.s_plus, "sm": b_sample.s_minus, "q": b_sample.sign}
+    return {"files": arrays, "sign": "q", "columns": {"s_plus": "sp", "s_minus": "sm"}}
+
+
+@pytest.fixture(scope="session")
+def b0_folder(tmp_path_factory):
+    """Small samples without background, whose fits need no TensorFlow, and their calibration."""
+    folder = tmp_path_factory.mktemp("b0")
+    analysis.simulate_decay_time(folder, d_pi=6000, jpsi_ks=2000, jpsi_kstar=0, background=False, b_motion=False)
+    analysis.calibrate_tagger(folder / "calibrate.toml", folder / "calibration")
+    return folder
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Reports without their figures, which take most of a small run's time."""
+    for name in ("GammaResult", "CharmResult", "CombinationResult", "CalibrationResult", "CPResult", "StudyResult"):
+        monkeypatch.setattr(getattr(analysis, name), "_plots", lambda self: [])

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from iminuit import Minuit
 
-from hepgamma import FitError, InputError, dalitz, simulate
+from hepgamma import FitError, InputError, ResultWarning, dalitz, simulate
 from hepgamma.dalitz.interference import SQUARE_GRID
 from hepgamma.dalitz.lineshapes import breakup_momentum
 from hepgamma.gamma import b_rate, canonical, fit_gamma, to_cartesian
 from hepgamma.gamma.fit import POLAR, b_likelihood
-from hepgamma.gamma.goodness import goodness_of_fit
+from hepgamma.gamma.likelihood import BEvents
 from hepgamma.gamma.rates import nearest_equivalent
 
 TRUTH = np.array([0.1, np.radians(130), np.radians(70)])
@@ -37,8 +37,9 @@ def test_evtgen_with_its_own_amplitude(model, evtgen_file):
     fit = fit_gamma(sample, own)
     assert fit.value("r_B") == pytest.approx(0.103, abs=6e-4)
     assert np.degrees(fit.polar.values[1:]) == pytest.approx([123.1, 67.0], abs=0.3)  # a tenth of an error
-    assert goodness_of_fit(sample, own, fit.cartesian.values).p_value > 0.01
-    assert goodness_of_fit(sample, model, fit_gamma(sample, model).cartesian.values).p_value < 1e-6
+    assert fit.goodness.p_value > 0.01
+    with pytest.warns(ResultWarning, match="does not describe the B sample"):
+        assert not fit_gamma(sample, model).valid
 
 
 def test_agrees_with_minuit_on_the_complex_amplitudes(model, b_sample):
@@ -67,7 +68,7 @@ def test_agrees_with_minuit_on_the_complex_amplitudes(model, b_sample):
 def test_expected_error_is_0_91_degrees(model):
 
     rates = [b_rate(model.table, *to_cartesian(*TRUTH, charge), charge) for charge in (+1, -1)]
-    likelihood = b_likelihood([(SQUARE_GRID.centres, rate) for rate in rates], model)
+    likelihood = b_likelihood([BEvents(SQUARE_GRID.centres, rate) for rate in rates], model)
     asimov = [replace(part, weights=1e5 * part.weights / part.weights.sum()) for part in likelihood.charges]
     expansion = replace(likelihood, charges=asimov).polar(TRUTH)
     assert expansion.gradient == pytest.approx(0, abs=1e-3)
@@ -88,6 +89,7 @@ def test_scaling_the_weights_changes_nothing(model, b_sample):
     np.testing.assert_allclose(scaled.polar.covariance, plain.polar.covariance, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::hepgamma.ResultWarning")  # one toy of many may fail a test
 def test_subtracted_background_gives_unit_pulls(model):
     rng, toys, signal, background = np.random.default_rng(0), 60, 2000, 600
     pool = simulate.b_decays(model, toys * signal, r_b=0.2, seed=rng)

@@ -9,7 +9,7 @@ from hepgamma.flows import Schedule
 from hepgamma.gamma.bias import bias_map, expected_shift
 from hepgamma.gamma.fit import b_likelihood
 from hepgamma.gamma.h_network import HNetwork, h_settings
-from hepgamma.gamma.likelihood import polar_map
+from hepgamma.gamma.likelihood import BEvents, polar_map
 from hepgamma.gamma.three_flow import fit_even_share
 from hepgamma.stats.covariance import replica_covariance
 from hepgamma.stats.grid import Grid
@@ -49,6 +49,7 @@ def test_error_holds_the_charm_samples(learned, b_sample):
         gamma.fit_gamma(b_sample, replace(learned, replicas=()))
 
 
+@pytest.mark.filterwarnings("ignore::hepgamma.ResultWarning")  # a replica scatters twice about the truth
 def test_own_fits_get_the_same_charm_error(learned, b_sample):
     def own_fit(inputs):
         values = gamma.fit_gamma(b_sample, replace(inputs, replicas=learned.replicas)).polar.values
@@ -83,7 +84,10 @@ def test_bias_table_predicts_an_infinite_b_sample(learned, model):
     """A straight line in (x, y) gave only a part of the shift of δ_B."""
     truth = np.array(list(TRUTH.values()))
     rates = [gamma.b_rate(model.table, *gamma.to_cartesian(*truth, charge), charge) for charge in (+1, -1)]
-    likelihood, point = b_likelihood([(SQUARE_GRID.centres, rate) for rate in rates], learned), polar_map(truth)[0]
+    likelihood, point = (
+        b_likelihood([BEvents(SQUARE_GRID.centres, rate) for rate in rates], learned),
+        polar_map(truth)[0],
+    )
     shift = minimize(likelihood.cartesian, point).point - point
     predicted = expected_shift(replace(learned, bias=bias_map(learned, model)), point)
     assert np.linalg.norm(predicted - shift) < 0.2 * np.linalg.norm(shift)

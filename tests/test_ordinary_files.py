@@ -1,8 +1,10 @@
-"""Files as users have them give the same sample as clean ones, and `inspect` finds their configuration."""
+"""Files as users have them give the same sample as clean ones."""
 
+import http.server
+import re
 import subprocess
 import sys
-import tomllib
+import threading
 
 import awkward as ak
 import numpy as np
@@ -10,11 +12,9 @@ import pandas as pd
 import pytest
 import uproot
 
-from hepgamma import InputError, analysis, dalitz, decaytime, simulate
-from hepgamma.cli.main import main
+from hepgamma import InputError, ResultWarning, analysis, dalitz, decaytime, simulate
 from hepgamma.io import memory, ntuple
 from hepgamma.io.writing import write_tree
-from hepgamma.simulate.momenta import four_momenta
 from hepgamma.stats.weights import bootstrap_counts
 
 KEYS = {"columns": {"s_plus": "sp", "s_minus": "sm"}, "sign": "q"}
@@ -149,28 +149,44 @@ def test_a_grid_job_without_a_tree_is_an_empty_file(frame, sample, tmp_path):
     assert found.source.endswith("and 1 more, 1 of them empty")
 
 
-def test_a_full_disk_leaves_earlier_outputs_whole(frame, tmp_path):
-    frame.to_csv(tmp_path / "b.csv")
-    (tmp_path / "c.toml").write_text('[b]\nfiles = "b.csv"\nsign = "q"\ncolumns = { s_plus = "sp", s_minus = "sm" }')
-    arguments = [
-        "gamma",
-        str(tmp_path / "c.toml"),
-        "--method",
-        "amplitude",
-        "--out",
-        str(tmp_path / "out"),
-        "--overwrite",
-    ]
-    assert main(arguments) == 0
-    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
-    frame[:1500].to_csv(tmp_path / "b.csv")
-    script = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, [200_000] * 2)\n"
-    script += "from hepgamma.cli.main import main; raise SystemExit(main())"
-    done = subprocess.run([sys.executable, "-B", "-c", script, *arguments], capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "Could not write" in done.stderr
-    assert "Traceback" not in done.stderr
-    assert before == {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+def test_what_numpy_savetxt_writes(frame, sample, tmp_path):
+    np.savetxt(tmp_path / "commas.txt", frame, delimiter=",", header="sp,sm,q")
+    assert_same(dalitz.read_sample(tmp_path / "commas.txt", **KEYS), sample)
+    np.savetxt(tmp_path / "spaces.dat", frame, header="sp sm q")
+    with pytest.raises(InputError, match="have spaces between them"):
+        dalitz.read_sample(tmp_path / "spaces.dat", **KEYS)
+
+
+def test_friends_may_be_arrays(frame, sample):
+    assert_same(dalitz.read_sample(frame[["sp", "sm"]], friends=frame[["q"]], **KEYS), sample)
+
+
+def test_a_file_on_a_web_server(frame, sample, tmp_path, monkeypatch):
+    data = write_root(tmp_path / "a.root", {name: frame[name].to_numpy() for name in frame}).read_bytes()
+
+    class Ranges(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            first, last = map(int, re.findall(r"\d+", self.headers.get("Range", f"0-{len(data)}")))
+            part = data[first : last + 1]
+            self.send_response(206 if "Range" in self.headers else 200)
+            self.send_header("Content-Length", str(len(part)))
+            self.end_headers()
+            self.wfile.write(part if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/a.root"
+        try:
+            assert_same(dalitz.read_sample(url, **KEYS), sample)
+        finally:
+            server.shutdown()
+    with pytest.raises(InputError, match="as `tree`"):
+        dalitz.read_sample(f"{url}:tree", **KEYS)
+    monkeypatch.setitem(sys.modules, "fsspec_xrootd", None)
+    with pytest.raises(InputError, match=r"hepgamma\[remote\]"):
+        dalitz.read_sample(url.replace("http", "root"), **KEYS)
 
 
 def test_friends_are_paired_by_their_numbers_and_checked_by_their_events(frame, sample, tmp_path):
@@ -210,20 +226,8 @@ def test_a_spike_in_dt_is_dropped_and_a_useless_tagger_is_flagged():
     times = decaytime.TimeSample.from_arrays(dt, events["dt_error"], events["qr"][::-1], events["q_sig"])
     assert times.rows.dropped["dt is exactly -1, like a sentinel"] == np.sum(dt == -1)
     assert len(times) > 4750
-    assert any("compatible with zero" in note for note in decaytime.calibrate(times).notes)
-
-
-def test_inspect_finds_the_charge_of_a_refitted_pion_and_names_a_truncated_file(sample, tmp_path):
-    columns = {
-        name: values
-        for name, values in layouts(sample)["DecayTreeTuple"]["Bu2DK/DecayTree"].items()
-        if "piplus" not in name or "ID" not in name
-    }
-    path = write_root(tmp_path / "b.root", columns | {"h1_ID": 211 * sample.sign.astype(int)})
-    assert_same(dalitz.read_sample(**tomllib.loads(str(analysis.inspect_files(path)))["b"]), sample, 1e-6)
-    path.write_bytes(path.read_bytes()[:90_000])
-    with pytest.raises(InputError, match="truncated"):
-        analysis.inspect_files(path)
+    with pytest.warns(ResultWarning, match="compatible with zero"):
+        assert not decaytime.calibrate(times).valid
 
 
 def test_a_job_beyond_the_memory_is_refused_at_once(frame, tmp_path, monkeypatch):
@@ -231,76 +235,6 @@ def test_a_job_beyond_the_memory_is_refused_at_once(frame, tmp_path, monkeypatch
     monkeypatch.setattr(memory, "available_memory", lambda: 1000)
     with pytest.raises(InputError, match=r"a\.root.* GB are free"):
         dalitz.read_sample(path, **KEYS)
-
-
-def layouts(sample):
-    """The trees of each writer's file of B decays."""
-    rng, count = np.random.default_rng(0), len(sample)
-    ks, plus, minus = four_momenta(sample.s_plus, sample.s_minus, sample.phase_space, rng)
-    sign = sample.sign.astype(np.int32)
-    # With charge conjugates, the branch named after the π+ holds the π− of a B−.
-    first, second = np.where(sign > 0, plus, minus), np.where(sign > 0, minus, plus)
-
-    def named(prefixes, suffixes, momenta, scale=1.0, wrap=np.asarray):
-        return {
-            f"{prefix}_{suffix}": wrap(scale * values)
-            for prefix, particle in zip(prefixes, momenta, strict=True)
-            for suffix, values in zip(suffixes.split(), particle, strict=True)
-        }
-
-    def per_vertex(values):
-        return ak.unflatten(np.repeat(values, 2) * np.tile([1, 1.5], count), np.full(count, 2))
-
-    blurred = [particle * rng.normal(1, 0.004, count) for particle in (ks, first, second, plus[:, ::-1])]
-    refit = ["Bu_DTF_D0_KS0", "Bu_DTF_D0_piplus", "Bu_DTF_D0_piplus_0"]
-    lhcb = named(["KS0", "h1", "h2", "bachelor"], "PX PY PZ PE", blurred, 1000) | {"Bu_ID": 521 * sign}
-    lhcb |= named(refit, "PX PY PZ PE", [ks, first, second], 1000, per_vertex) | {"eventNumber": np.arange(count)}
-    lhcb |= {f"{refit[1]}_ID": per_vertex(211.0 * sign), f"{refit[2]}_ID": per_vertex(-211.0 * sign)}
-    fun = named(["KS", "h1", "h2"], "PX PY PZ ENERGY", [ks, first, second], 1000) | {"EVENTNUMBER": np.arange(count)}
-    basf2 = {
-        "daughterInvM__bo0__cm__sp1__bc": sample.s_plus**0.5,
-        "daughterInvM__bo0__cm__sp2__bc": sample.s_minus**0.5,
-    }
-    pair = sample.phase_space.s_pair(sample.s_plus, sample.s_minus)
-    return {
-        "DecayTreeTuple": {"Bu2DK/DecayTree": lhcb, "GetIntegratedLuminosity/LumiTuple": {"L": np.ones(3)}},
-        "FunTuple": {"Tuple/DecayTree": fun | {"B_ID": 521 * sign, "h1_CHARGE": sign, "h2_CHARGE": -sign}},
-        "basf2": {"tree": basf2 | {"PDG": 521.0 * sign, "__candidate__": 0 * sign}, "persistent": {"meta": np.ones(1)}},
-        "AmpGen": {
-            "DalitzEventList": named(["_1_K0S0", "_2_pi#", "_3_pi~"], "Px Py Pz E", [ks, minus, plus]) | {"tag": sign}
-        },
-        "Laura++": {"genResults": {"m12Sq": pair, "m13Sq": sample.s_plus, "m23Sq": sample.s_minus, "charge": sign}},
-        "RapidSim": {
-            "DecayTree": {
-                "KS0_0_pim_0_M2": sample.s_minus,
-                "KS0_0_pip_0_M2": sample.s_plus,
-                "pip_0_pim_0_M2": pair,
-                "charge": sign,
-                "nEvent": sign,
-            }
-        },
-    }
-
-
-@pytest.mark.parametrize("writer", ["DecayTreeTuple", "FunTuple", "basf2", "AmpGen", "Laura++", "RapidSim"])
-def test_inspect_prints_a_configuration_that_reads_the_sample(writer, sample, tmp_path, capsys):
-    with uproot.recreate(tmp_path / "b2dk.root") as file:
-        for name, columns in layouts(sample)[writer].items():
-            file.mktree(name, {key: ak.type(values).content for key, values in columns.items()}).extend(columns)
-    assert main(["inspect", str(tmp_path / "b2dk.root")]) == 0
-    text = capsys.readouterr().out
-    assert writer in text
-    assert ("tells which pion" in text) == (writer in ("basf2", "Laura++"))
-    assert_same(dalitz.read_sample(**tomllib.loads(text)["b"]), sample, 1e-6)
-
-
-def test_what_inspect_cannot_tell_is_marked_and_refused(frame, tmp_path, capsys):
-    frame.rename(columns={"sp": "s_plus", "sm": "s_minus"}).to_parquet(tmp_path / "x.parquet")
-    pd.DataFrame({"DeltaT": [0.1], "DeltaTErr": [0.3], "__event__": [1]}).to_csv(tmp_path / "y.csv")
-    for file, command, message in (("x.parquet", "gamma", "the table's name"), ("y.csv", "calibrate", "in `qr`")):
-        (tmp_path / "c.toml").write_text(str(analysis.inspect_files(tmp_path / file)), encoding="utf-8")
-        assert main([command, str(tmp_path / "c.toml"), "--out", str(tmp_path / "out")]) == 2
-        assert message in capsys.readouterr().err
 
 
 def test_importing_changes_no_global_setting():

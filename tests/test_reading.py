@@ -75,7 +75,7 @@ def test_refitted_momenta_give_their_first_element(events, tmp_path):
     }
     sample = read_sample(write(tmp_path / "a.root", branches), particles=PARTICLES, cut="ks_PE[1] < 0 || 1")
     assert_same(sample, events, slice(1, None))
-    assert sample.rows.dropped == {"missing, NaN or infinite": 1}
+    assert sample.rows.dropped == {"failed the cut": 1}
 
 
 @pytest.mark.parametrize(("power", "unit"), [(1, 1), (1, 1e6), (0.5, 1), (0.5, 1e3)])

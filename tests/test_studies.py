@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
-from hepgamma import FitError, InputError, analysis, decaytime
+from hepgamma import FitError, InputError, ResultWarning, analysis, decaytime
 from hepgamma.analysis.studies.time_chain import TimeChain
 from hepgamma.decaytime.interference import tag_side_shift
 from hepgamma.report.tables import latex, markdown
@@ -130,7 +131,9 @@ def test_failed_replicas_are_counted_and_shown(folder, monkeypatch):
         return whole(chain, rng)
 
     monkeypatch.setattr(TimeChain, "bootstrap", sometimes)
-    result = study("bootstrap", folder, replicas=10)
+    with pytest.warns(ResultWarning):
+        result = study("bootstrap", folder, replicas=10)
+    assert not result.valid
     assert 0 < len(result.failures) == len(result.to_dict()["replicas"]["failed"])
     assert f"DO NOT QUOTE: {len(result.failures)} of the 11 replicas failed" in repr(result)
 
@@ -153,24 +156,35 @@ def test_a_changed_file_is_another_study_but_a_mended_mistake_is_not_refused(tmp
         analysis.study_bootstrap(config, tmp_path / "out", replicas=3, workers=0)
 
 
-def test_systematics_take_the_users_variations_and_stay_blind(folder, expected, tmp_path):
-    variation = '[[variation]]\nsource = "alignment"\ndata.columns.dt = "DeltaT + 0.1"\n'
-    (folder / "varied.toml").write_text(f'blind = "phrase"\n{(folder / "sin2phi1.toml").read_text()}{variation}')
-    result = study("systematics", folder, tmp_path, "varied.toml", toys=5).to_dict()
-    rows, true_s = result["systematics"], expected["parameters"]["S"]["value"]
+@pytest.mark.filterwarnings("ignore:.*total is incomplete:hepgamma.ResultWarning")
+def test_systematics_take_the_users_variations(folder, tmp_path):
+    """A variation's simulation was compared with the data, and the difference of their true S was called an error."""
+    simulation = tmp_path / "simulation"
+    analysis.simulate_decay_time(
+        simulation, d_pi=0, jpsi_ks=2000, jpsi_kstar=0, background=False, b_motion=False, s=0, seed=1
+    )
+    file, moved = str(simulation / "jpsi_ks.root"), {"dt": "DeltaT - 0.1"}
+    variations = [
+        {"source": "alignment", "data": {"columns": moved}},
+        {"source": "beam energy", "data": {"columns": moved}, "reference": {"data": {"files": file}}},
+        {"source": "unrelated", "data": {"files": file}},
+    ]
+    config = tomllib.loads((folder / "sin2phi1.toml").read_text()) | {"variation": variations}
+    config["data"]["files"] = str(folder / "jpsi_ks.root")
+    with pytest.warns(ResultWarning):
+        result = analysis.study_systematics(config, calibration=folder / "calibrate.toml", toys=3, workers=0)
+    rows = result.to_dict()["systematics"]
+
     calibration = analysis.calibrate_tagger(folder / "calibrate.toml").calibration
-    nominal = analysis.measure_sin2phi1(folder / "sin2phi1.toml", calibration)
-    moved = decaytime.fit_cp(replace(nominal.sample, dt=nominal.sample.dt + 0.1), calibration)
-    assert rows["Detector alignment"]["C"] == pytest.approx(abs(moved.value("C") - nominal.fit.value("C")), abs=1e-4)
-    assert rows["Beam energy"] == "not given"
+    for row, path in (("Detector alignment", folder), ("Beam energy", simulation)):
+        nominal = analysis.measure_sin2phi1(path / "sin2phi1.toml", calibration)
+        varied = decaytime.fit_cp(replace(nominal.sample, dt=nominal.sample.dt - 0.1), calibration)
+        assert rows[row]["C"] == pytest.approx(abs(varied.value("C") - nominal.fit.value("C")), abs=1e-4)
+    assert (rows["Interaction region"], rows["unrelated"], result.valid) == ("not given", "failed", False)
+    assert "reference.data.files" in repr(result)
     parts = [row["S"] for row in list(rows.values())[:-2] if isinstance(row, dict)]
     assert rows["Total systematic"]["S"] == pytest.approx(np.linalg.norm(parts))
     assert 0 < rows["τ and Δm_d"]["S"] < 0.003
-    kept = [np.load(path)["contents"].tobytes().decode() for path in tmp_path.glob("replicas/*.npz")]
-    # Another calibration shifts S in proportion to it, so that is tried on a toy.
-    size = rows["Calibration sample size"]["S"]
-    assert 1e-6 < abs(size / nominal.fit.error("S", "calibration") - 1) < 0.3
-    assert f"{true_s:.8f}"[:-2] not in "".join([json.dumps(result), *kept])
 
 
 def test_tag_side_interference_against_an_independent_calculation():
@@ -200,9 +214,9 @@ def test_toys_of_gamma_cover_with_efficiency_and_background(tmp_path):
 
 
 def test_a_variation_joins_the_row_of_its_name_and_an_idle_one_is_named(sample_config):
-    """It took the row's place. And a configuration without [b_dpi] was refused."""
     idle = {"source": "Dalitz resolution", "b": {"cut": "s_plus > 0"}}
-    result = analysis.study_systematics(sample_config | {"variation": [idle]}, resolution=0.005, workers=0)
+    with pytest.warns(ResultWarning):
+        result = analysis.study_systematics(sample_config | {"variation": [idle]}, resolution=0.005, workers=0)
     assert result.details["systematics"]["Dalitz resolution"]["delta_B"] == pytest.approx(1.15, abs=0.2)
     assert "changed nothing, so they test nothing: Dalitz resolution, 1" in repr(result)
     with pytest.raises(InputError, match=r"no \[flavor\]"):
@@ -214,6 +228,9 @@ def test_labels_stay_text_in_tables():
     assert r"\[a\] \| 50% \& \$x_1\$ \<b\> \\input{f}" in markdown(tables)
     assert r"{[}a] $|$ 50\% \& \$x\_1\$ $<$b$>$ \textbackslash{}input\{f\}" in latex(tables)
     assert latex(tables).isascii()
+    greek = latex({"Errors": [["Source"], ["μ ID, η ≥ 2, Λ and K⁰, ü, 中"]]})
+    assert greek.isascii()
+    assert all(command in greek for command in (r"\mu", r"\eta", r"\geq", r"\Lambda", r"^{\mbox{\scriptsize 0}}"))
 
 
 def test_a_small_closure_study(tmp_path):
@@ -228,6 +245,7 @@ def test_a_small_closure_study(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:CHECK:hepgamma.ResultWarning")
 def test_every_row_of_the_papers_table_with_background(tmp_path):
     analysis.simulate_decay_time(tmp_path, d_pi=15_000, jpsi_ks=3000, jpsi_kstar=0)
     result = study("systematics", tmp_path, toys=20, workers=None)

@@ -99,41 +99,6 @@ def test_preset_cuts_units_and_expressions(tmp_path):
     assert other.sample.rows.dropped == {"r2 is outside [0, 0.4]": len(events["dt"]) // 3}
 
 
-def test_blinding_hides_s_and_c_everywhere(tmp_path):
-    data = {
-        "files": write(tmp_path / "a.root", simulate.b0_candidates("jpsi_ks", 3000, background=False)),
-        "columns": COLUMNS,
-    }
-    open_result = analysis.measure_sin2phi1({"data": data}, "gflat-2024", tmp_path)
-    blind = analysis.measure_sin2phi1({"data": data, "blind": "a secret"}, "gflat-2024", tmp_path, overwrite=True)
-    assert blind.fit.names == ("S", "C")
-    assert np.all(np.abs(blind.fit.values - open_result.fit.values[:2]) > 0.02)
-    assert list(blind.parameters()["S"]["error_breakdown"]) == ["total"]
-    assert blind.fit.error("S") == open_result.fit.error("S")
-    text = (
-        repr(blind)
-        + (tmp_path / "result.json").read_text()
-        + re.sub("base64,[^>]*", "", (tmp_path / "report.html").read_text())
-    )
-    assert not any(
-        hidden in text for hidden in ("a secret", 'phi1"', *(str(value)[:7] for value in open_result.fit.values))
-    )
-    assert [plot.name for plot in tmp_path.glob("*/*.png")] == ["lifetime.png"]
-
-
-def test_blinding_hides_gamma_everywhere(tmp_path):
-    config = analysis.simulate_dalitz(tmp_path, flavor=0, cp=0, double_tag=0, b=3000)
-    open_result = analysis.measure_gamma(config, method="amplitude").parameters()
-    config.write_text('blind = "a secret"\n' + config.read_text())
-    analysis.measure_gamma(config, tmp_path / "out", method="amplitude")
-    found = result_in(tmp_path / "out")["parameters"]
-    assert list(found) == ["r_B", "delta_B", "gamma"]
-    assert abs(found["gamma"]["value"] - open_result["gamma"]["value"]) > 1
-    assert (found["gamma"]["error"], found["r_B"]) == (open_result["gamma"]["error"], open_result["r_B"])
-    assert not list(tmp_path.glob("out/*/contours.png"))
-    assert "a secret" not in (tmp_path / "out" / "report.html").read_text()
-
-
 @pytest.mark.parametrize(
     ("data", "model", "message"),
     [

@@ -211,7 +211,7 @@ def test_mistakes_are_named(d_pi):
         ({"qr": (1 + d_pi.qr) / 2}, "100% of qr"),
         ({"qr": np.full(len(d_pi), np.nan)}, "No r bin"),
         ({"q_sig": np.ones(len(d_pi))}, "100% of q_sig"),
-        ({"q_sig": -d_pi.q_sig}, "a sign is reversed"),
+        ({"q_sig": -d_pi.q_sig}, "either qr or q_sig is reversed"),
         ({"dt": 0.85 * d_pi.dt, "dt_error": 0.85 * d_pi.dt_error}, "The lifetime in .* is 1.[234]"),
         ({"dt_error": 0.085 * d_pi.dt_error}, "does not describe the resolution"),
         ({"qr": 10 * d_pi.qr}, "Scale it"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zfit
 
-from hepgamma import FitError, InputError, dalitz, gamma, pdf, simulate
+from hepgamma import FitError, InputError, ResultWarning, dalitz, gamma, pdf, simulate
 from hepgamma.dalitz.interference import SQUARE_GRID, grid_invariants
 from hepgamma.gamma.cells import HALF_POINTS, Located
 from hepgamma.gamma.phase import fit_phase
@@ -123,7 +123,8 @@ def test_the_phase_moves_from_the_model_to_the_truth(samples, model, other):
 
 
 def test_no_bias_where_the_amplitude_fit_has_one(samples, sums, b_decays, model, other):
-    assert np.abs(pulls(gamma.fit_gamma(b_decays, model))).max() > 10
+    with pytest.warns(ResultWarning, match="does not describe the B sample"):
+        assert np.abs(pulls(gamma.fit_gamma(b_decays, model))).max() > 10
     weighted = gamma.fit_weighted(b_decays, sums, amplitude=model)
     others = [
         gamma.fit_weighted(b_decays, gamma.measure_charm(samples, method=method, amplitude=model), amplitude=model)
@@ -184,9 +185,10 @@ def test_categories_with_efficiency_background_and_d_pi(sums, model, other):
         assert fit.yields["signal"] == pytest.approx(2 * count, rel=0.025)
         parts.append((fit.sample, fit.sample.corrected(learned)))
     truth = TRUTH | {"r_B": 0.25, "x_xi": XI.real, "y_xi": XI.imag}
-    no_efficiency, right = (
-        gamma.fit_weighted(one[:2], sums, one[2], amplitude=model) for one in zip(*parts, strict=True)
-    )
+    uncorrected, corrected = zip(*parts, strict=True)
+    with pytest.warns(ResultWarning):
+        no_efficiency = gamma.fit_weighted(uncorrected[:2], sums, uncorrected[2], amplitude=model)
+    right = gamma.fit_weighted(corrected[:2], sums, corrected[2], amplitude=model)
     assert np.abs(pulls(right, truth)).max() < 3
     assert right.goodness.p_value > 0.001
     assert 0 < right.error("gamma", "efficiency") < right.error("gamma", "b_statistics")

@@ -10,7 +10,7 @@ import tomli_w
 import uproot
 import zfit
 
-from hepgamma import InputError, analysis, dalitz, gamma, simulate
+from hepgamma import InputError, ResultWarning, analysis, dalitz, gamma, simulate
 from hepgamma.cli.main import main
 from hepgamma.io.writing import write_tree
 
@@ -98,9 +98,9 @@ def test_sideband_histogram_and_categories(tables, tmp_path):
 
 def test_a_forgotten_background_is_noticed(tables, tmp_path):
     b = tables["b"] | {"mass": None, "cut": "abs(Bu_M - 5.279) < 0.05"}
-    assert "DO NOT QUOTE" in repr(analysis.measure_gamma({"b": b}, tmp_path, inputs="whole/charm-inputs.npz"))
-    with pytest.raises(InputError, match="not to quote"):
-        analysis.combine_results([tmp_path])
+    with pytest.warns(ResultWarning):
+        result = analysis.measure_gamma({"b": b}, tmp_path, inputs="whole/charm-inputs.npz")
+    assert not result.valid
 
 
 def test_own_mass_model(tables):
@@ -130,9 +130,8 @@ def test_impure_tags_blinding_and_comparison(tables, model, tmp_path):
     assert np.ptp(hidden) < 8 < abs(hidden[0] - np.degrees(seen.fit.value("gamma")))
     assert "x_plus" not in (tmp_path / "out" / "report.html").read_text()
     assert not {"contours", "confidence", "regions"} & {path.stem for path in (tmp_path / "out").glob("*/*.png")}
-    assert "DO NOT QUOTE" in repr(
-        analysis.measure_gamma(config | {"cp_odd": [tables["cp_odd"], mixed]}, method="fourier")
-    )
+    with pytest.warns(ResultWarning):
+        assert not analysis.measure_gamma(config | {"cp_odd": [tables["cp_odd"], mixed]}, method="fourier").valid
 
 
 def test_published_values_replace_the_charm_samples(tables, reference, tmp_path):
@@ -168,7 +167,8 @@ def test_evtgen_decays_with_measured_strong_phases(evtgen_file, reference):
         "published": str(published / "cisi_equal_besiii_cleo_2020.json"),
     }
     b = {"files": str(evtgen_file), "tree": "Bu2DK/DecayTree", "sign": "Bu_ID", "particles": particles}
-    assert "DO NOT QUOTE" in repr(analysis.measure_gamma({"b": b, "gamma": settings}))
+    with pytest.warns(ResultWarning):
+        assert not analysis.measure_gamma({"b": b, "gamma": settings}).valid
 
 
 @pytest.mark.parametrize(
@@ -181,6 +181,11 @@ def test_evtgen_decays_with_measured_strong_phases(evtgen_file, reference):
         ("double_tag", {"columns": {"s_plus": "s_plus", "s_minus": "s_minus"}}, "tag_s_plus"),
         ("b_dpi", {"files": "b.root", "mass": None}, "share"),
         ("b", {"mass": None, "cut": "Bu_M < 5.33", "sideband": {"cut": "Bu_M > 5500", "scale": 1}}, "In the sideband"),
+        (
+            "b",
+            {"mass": None, "cut": "Bu_M < 5.33 && s_plus > 1", "sideband": {"cut": "Bu_M > 5.5", "scale": 1}},
+            "uses s_plus",
+        ),
         ("gamma", {"published": "values.json"}, "only in their own bins"),
         ("gamma", {"method": "binned", "binning": "gamma.toml"}, "lines of digits"),
     ],

@@ -18,7 +18,7 @@ SPELLINGS = {
     "code": ("ID", "PARTICLE_ID", "PDG"),
     "charge": ("CHARGE", "charge", "ID", "PARTICLE_ID", "PDG"),
 }
-AXES = ("E", "px", "py", "pz")
+AXES = ("px", "py", "pz", "E")
 
 
 class Particles(Table):

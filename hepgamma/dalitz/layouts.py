@@ -70,7 +70,7 @@ class MomentumLayout:
 
         def squared_mass(*particles: str, rows: slice = slice(None)) -> Array:
             # Far faster than vector, which builds a record array for each sum.
-            energy, *momentum = (reduce(np.add, (chunk[f"{one}_{axis}"][rows] for one in particles)) for axis in AXES)
+            *momentum, energy = (reduce(np.add, (chunk[f"{one}_{axis}"][rows] for one in particles)) for axis in AXES)
             return energy**2 - momentum[0] ** 2 - momentum[1] ** 2 - momentum[2] ** 2
 
         kaon = self._kaon_parts

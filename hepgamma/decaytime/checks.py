@@ -77,10 +77,13 @@ def _judge_prompt_background(sample: TimeSample, model: TimeModel, blocks: Seque
 def _judge_unmixed_background(sample: TimeSample, model: TimeModel, blocks: Sequence[Rows]) -> Validity:
     """B+ decays and continuum events do not mix. They add a constant to the asymmetry, beside its cosine."""
     assert sample.q_sig is not None
-    as_tagged = _densities("flavor", model, blocks, len(sample))
-    reversed_tags = _densities("flavor", model, [rows._replace(q_tag=-rows.q_tag) for rows in blocks], len(sample))
+    # A rate is linear in the tag. With half a tag it stays positive, even if a mistag rate came out below zero.
+    as_tagged, reversed_tags = (
+        _densities("flavor", model, [rows._replace(q_tag=factor * rows.q_tag) for rows in blocks], len(sample))
+        for factor in (0.5, -0.5)
+    )
     unmixed = -np.sign(sample.qr) * sample.q_sig
-    expected = unmixed * (as_tagged - reversed_tags) / (as_tagged + reversed_tags)
+    expected = 2 * unmixed * (as_tagged - reversed_tags) / (as_tagged + reversed_tags)
 
     # Each r bin's dilution floats again, since the fit has adjusted it to any such background.
     r = np.abs(sample.qr)

@@ -127,7 +127,7 @@ def _entry(path: str) -> tuple[str, dict[str, Any]]:
     if not entry and ("names" in found or "parameters" in found or not entries):
         return file, found
     if entry not in entries:
-        raise InputError(f"Pick a measurement of {file}, as {file}:ENTRY. {suggestion(entry, entries)}")
+        raise InputError(f"Pick an entry of {file}, as {file}:ENTRY. {suggestion(entry, entries)}")
     return file, found[entry]
 
 

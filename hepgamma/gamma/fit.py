@@ -19,7 +19,7 @@ from hepgamma.gamma.bias import expected_shift
 from hepgamma.gamma.checks import check_b_sample, check_distinct
 from hepgamma.gamma.goodness import goodness_of_fit
 from hepgamma.gamma.intervals import Profile
-from hepgamma.gamma.likelihood import BLikelihood, ChargeLikelihood, polar_map, polar_point
+from hepgamma.gamma.likelihood import BEvents, BLikelihood, ChargeLikelihood, polar_map, polar_point
 from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, nearest_equivalent
 from hepgamma.stats.blinding import blinded, offset
 from hepgamma.stats.covariance import replica_covariance, sandwich
@@ -187,15 +187,13 @@ def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike
     return np.add(*_charm_sources(inputs, values, replicas).values())
 
 
-def b_events(samples: Sequence[DalitzSample]) -> list[tuple[DalitzSample, Array]]:
-    """All B+ and all B−, each with their points on the square plot."""
+def b_events(samples: Sequence[DalitzSample]) -> list[BEvents]:
+    """All B+, and all B−."""
     by_charge = (pooled([one.of_sign(charge) for one in samples]) for charge in CHARGES)
-    return [(part, part.points()) for part in by_charge]
+    return [BEvents(part.points(), part.event_weights, part.event) for part in by_charge]
 
 
-def refit(
-    events: Sequence[tuple[DalitzSample, Array]], replicas: Sequence[CharmInputs], fit: GammaFit
-) -> tuple[list[Array], list[Array]]:
+def refit(events: Sequence[BEvents], replicas: Sequence[CharmInputs], fit: GammaFit) -> tuple[list[Array], list[Array]]:
     """The minima beside a fit's with other inputs: in (x±, y±) and, if the fit has them, in (r_B, δ_B, γ)."""
     cartesian, polar = [], []
     for replica in replicas:
@@ -206,13 +204,13 @@ def refit(
     return cartesian, polar
 
 
-def b_likelihood(events: Sequence[tuple[DalitzSample, Array]], inputs: CharmInputs) -> BLikelihood:
+def b_likelihood(events: Sequence[BEvents], inputs: CharmInputs) -> BLikelihood:
     """The likelihood of what `b_events` gives."""
     parts = []
-    for charge, (sample, points) in zip(CHARGES, events, strict=True):
+    for charge, (points, weights, event) in zip(CHARGES, events, strict=True):
         terms = inputs.square_terms(points)
-        part = ChargeLikelihood.of(terms, inputs.integrals, sample.event_weights, charge, sample.event)
-        if sample.event_weights.min() < 0:
+        part = ChargeLikelihood.of(terms, inputs.integrals, weights, charge, event)
+        if weights.min() < 0:
             part = part.softened(terms, inputs.square_terms(SQUARE_GRID.centres[COARSE]), charge)
         parts.append(part)
     return BLikelihood(tuple(parts))

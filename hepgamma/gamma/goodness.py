@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs, Terms
-from hepgamma.dalitz.sample import DalitzSample
+from hepgamma.gamma.likelihood import BEvents
 from hepgamma.gamma.rates import CHARGES, b_rate
 from hepgamma.stats.goodness import Goodness
-from hepgamma.stats.weights import bin_variances, count_variance
+from hepgamma.stats.weights import bin_variances, count_variance, effective_size
 
 _EVENTS_PER_CELL, _MAX_SIDE = 20, 8
 
 
-def goodness_of_fit(parts: list[tuple[DalitzSample, Array]], inputs: CharmInputs, cartesian: Array) -> Goodness:
+def goodness_of_fit(parts: Sequence[BEvents], inputs: CharmInputs, cartesian: Array) -> Goodness:
     """Compare each charge with its fitted rate, in up to 64 cells that expect about equal shares.
 
     The variance allows for the flavour tags' statistics when the inputs were learned.
 
     Args:
-        parts: The B+ and then the B−, each with its points on the square plot.
+        parts: The B+ and then the B−.
         inputs: Those of the fit.
         cartesian: The fitted (x+, y+, x−, y−).
     """
     chi2, cells = 0.0, 0
-    for charge, (part, points), (x, y) in zip(CHARGES, parts, cartesian.reshape(2, 2), strict=True):
-        weights, size = part.event_weights, part.effective_size
+    for charge, (points, weights, events), (x, y) in zip(CHARGES, parts, cartesian.reshape(2, 2), strict=True):
+        size = effective_size(weights, events)
         side = int(np.clip(np.sqrt(size / _EVENTS_PER_CELL), 2, _MAX_SIDE))
         labels, integrals = _cells(inputs, charge, side)
         rate = b_rate(integrals, x, y, charge)
@@ -36,7 +37,7 @@ def goodness_of_fit(parts: list[tuple[DalitzSample, Array]], inputs: CharmInputs
 
         found = labels[SQUARE_GRID.cell_of(points)].astype(int)
         observed = np.bincount(found, weights, side**2)
-        variance = count_variance(observed, bin_variances(found, weights, part.event, side**2), expected)
+        variance = count_variance(observed, bin_variances(found, weights, events, side**2), expected)
         variance *= 1 + size / inputs.provenance.get("flavor_size", np.inf)
         filled = expected > 0
         chi2 += float(np.sum((observed - expected)[filled] ** 2 / variance[filled]))

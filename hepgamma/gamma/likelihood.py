@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ _SCAN_EVENTS = 2000
 _STARTS = 4
 _MIN_SOFTENING = 0.006
 _FLOOR = 1e-100  # rounding can take a vanishing rate just below zero
+
+
+class BEvents(NamedTuple):
+    """The candidates of one charge: their points on the square plot, their weights, and the event of each."""
+
+    points: Array
+    weights: Array
+    events: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

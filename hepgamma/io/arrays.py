@@ -11,7 +11,7 @@ import awkward as ak
 import numpy as np
 
 from hepgamma.errors import InputError
-from hepgamma.io.ntuple import ZFIT_WEIGHTS, Ntuple
+from hepgamma.io.ntuple import ZFIT_WEIGHTS, NoNumbersError, Ntuple
 
 _KINDS = (
     "Give files, or columns with names: a dict of equally long arrays, an awkward or NumPy array of records, "
@@ -28,7 +28,7 @@ def arrays_ntuple(given: Any) -> Ntuple:
 
     def read(name: str, start: int, stop: int) -> ak.Array:
         if (values := columns[name]) is None:
-            raise InputError(f"{name!r} in the arrays does not hold numbers. Name a column that does.")
+            raise NoNumbersError(f"{name!r} in the arrays does not hold numbers. Name a column that does.")
         return values[start:stop]
 
     checksum = 0

@@ -261,7 +261,9 @@ def _bitwise(left: Array, operator: str, right: Array, chain: Node) -> Array:
         return np.asarray(_BITWISE[operator](left, right))
     if _has_fractions(left) or _has_fractions(right):
         raise InputError(f"{chain.text!r} takes the bits of numbers with fractions. Compare those with a number first.")
-    return np.asarray(_BITWISE[operator](_as_bits(left), _as_bits(right)))
+    bits = np.asarray(_BITWISE[operator](_as_bits(left), _as_bits(right)))
+    # The top bit is a sign, unless it comes from an unsigned number.
+    return bits if np.uint64 in (left.dtype, right.dtype) else bits.astype(np.int64)
 
 
 def _remainder(left: Array, right: Array, chain: Node) -> Array:

@@ -40,6 +40,10 @@ Reader = Callable[[int, int], ak.Array]
 """Gives a branch's rows from a start to a stop."""
 
 
+class NoNumbersError(InputError):
+    """A branch holds something else, such as text."""
+
+
 class Ntuple:
     """One tree of one open file, or arrays in memory.
 
@@ -76,7 +80,7 @@ class Ntuple:
     def _holds_numbers(self, branch: str) -> bool:
         try:
             return branch in self._readers and self.numbers(branch, 0, 1).counts is None
-        except InputError:
+        except NoNumbersError:
             return False
 
     def guarded(self, guard: Callable[[str], AbstractContextManager[None]]) -> Ntuple:
@@ -151,7 +155,7 @@ class Ntuple:
         flat = ak.flatten(stored) if stored.ndim == 2 else stored
         values = ak.to_numpy(flat) if flat.ndim == 1 and not flat.fields else None
         if values is None or values.dtype.kind not in "biuf":
-            raise InputError(f"{branch!r} in {self.label} holds {stored.type.content}. Name a branch of numbers.")
+            raise NoNumbersError(f"{branch!r} in {self.label} holds {stored.type.content}. Name a branch of numbers.")
         return Branch(np.asarray(values), ak.to_numpy(ak.num(stored)) if stored.ndim == 2 else None)
 
     def chunks(

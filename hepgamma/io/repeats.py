@@ -29,7 +29,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, wh
 
 def row_hashes(columns: Iterable[Array]) -> Array:
     """One number for each row, which is the same for rows that agree in all these columns."""
-    hashes: Array = np.ones(1, np.uint64)
+    hashes: Array = np.full(1, _MULTIPLIER)
     for values in columns:
         # Adding 0 makes −0 and +0 the same bits.
         bits = np.add(values, 0.0, dtype=float).view(np.uint64) if values.dtype.kind == "f" else values

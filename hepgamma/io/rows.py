@@ -50,7 +50,7 @@ class RowCounts:
 
     def keep(self, columns: dict[str, Array], is_usable: Array, reason: str) -> dict[str, Array]:
         """The rows that can be used. The others are counted as dropped, and as lost."""
-        self.lost += Counter({reason: len(is_usable) - int(np.count_nonzero(is_usable))})
+        self.lost += Counter({reason: int(np.count_nonzero(~is_usable))})
         return self.select(columns, is_usable, reason)
 
     def keep_finite(self, columns: dict[str, Array], except_for: Collection[str] = ()) -> dict[str, Array]:

@@ -17,6 +17,7 @@ MAX_LENGTH = 20_000
 MAX_NESTING = 25
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _PRODUCTS = ("*", "/", "%")
+_SHIFTS = ("<<", ">>")
 _TRUTH_VALUES = {"true": 1, "True": 1, "kTRUE": 1, "false": 0, "False": 0, "kFALSE": 0}
 _WORDS = {"and": "&&", "or": "||", "not": "not"}
 _TOKEN = re.compile(
@@ -130,6 +131,9 @@ class _Parser:
     def _comparison(self) -> Node:
         """ROOT compares the outcome of one comparison with the next number, and Python chains them."""
         node = self._chain(COMPARISONS, self._shift)
+        # ROOT takes a mark of << or >> for the comparison's.
+        if node.is_open_chain_of(COMPARISONS) and any(part.is_open_chain_of(_SHIFTS) for part in node.operands):
+            raise self._ambiguous(node, f" {node.operators[0]} ".join(map(_bracketed, node.operands)))
         if node.is_open_chain_of(COMPARISONS) and len(node.operators) > 1:
             sides = [part.text for part in node.operands]
             pairs = [f"({sides[index]} {mark} {sides[index + 1]})" for index, mark in enumerate(node.operators)]
@@ -138,8 +142,8 @@ class _Parser:
 
     def _shift(self) -> Node:
         """ROOT shifts before it adds, and NumPy after."""
-        node = self._chain(["<<", ">>"], self._sum)
-        if not node.is_open_chain_of(["<<", ">>"]):
+        node = self._chain(_SHIFTS, self._sum)
+        if not node.is_open_chain_of(_SHIFTS):
             return node
         if len(node.operators) > 1:
             raise self._ambiguous(node, _from_the_left(node))

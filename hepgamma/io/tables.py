@@ -14,7 +14,7 @@ import numpy as np
 from hepgamma.errors import InputError
 from hepgamma.io.arrays import without_missing
 from hepgamma.io.memory import require_memory
-from hepgamma.io.ntuple import Ntuple, Reader
+from hepgamma.io.ntuple import NoNumbersError, Ntuple, Reader
 from hepgamma.io.paths import is_url
 
 PARQUET, CSV = (".parquet", ".pq", ".parq"), (".csv", ".csv.gz", ".csv.bz2", ".tsv", ".txt", ".dat")
@@ -102,7 +102,7 @@ def csv_ntuple(stream: Any, path: str, identity: str) -> Ntuple:
         def read(start: int, stop: int) -> ak.Array:
             values = column.slice(start, stop - start)
             if pyarrow.types.is_string(values.type) or pyarrow.types.is_binary(values.type):
-                raise InputError(
+                raise NoNumbersError(
                     f"{name!r} in {path} holds text{_first_text(column)}. It must have only numbers, with decimal "
                     "points and no units, below one line of names."
                 )

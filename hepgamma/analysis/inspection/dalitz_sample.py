@@ -32,6 +32,7 @@ _B_PLUS, _D0, _D_STAR, _KAON, _PION, _LEPTONS = 521, 421, 413, 321, 211, {11, 13
 # With these, a B decays to more than a D and one hadron: γ, π0, K*0, K*+, D*0, B0 and Bs.
 _OF_OTHER_MODES = {22, 111, 313, 323, 423, 511, 531}
 _BACHELOR_MASSES = {"b": 0.494, "b_dpi": 0.140}  # GeV
+_BETWEEN_THE_KAONS = 0.4956  # GeV
 _B_MASS_TOLERANCE = 0.3  # GeV; wide enough for a sample that is mostly background
 _B_NAME = r"(?<![a-z])b[upm]?_?(2|to)?_?d0?_?"
 _MODE_NAMES = {"b": _B_NAME + r"k(?!s)", "b_dpi": _B_NAME + r"pi(?!pi|0)"}
@@ -114,7 +115,9 @@ def _b_mode(rows: Excerpt, decay: Decay, particles: list[Particle], codes: dict[
     if set(codes.values()) & _OF_OTHER_MODES:
         return FILL_IN, f"CHECK: the PDG codes show more than a D and one hadron. {_CHOICES}"
     meson = decay.meson
+    # Beside a refitted D stands its measured KS, which is 4 MeV heavier than a K+.
     tracks = [one for one in particles if meson and one.refit in (meson.refit, "") and one.names[0] not in meson.names]
+    tracks = [one for one in tracks if median(one.masses) < _BETWEEN_THE_KAONS]
     by_role = {
         role: [one for one in tracks if one.distance_from(mass) < MASS_TOLERANCE]
         for role, mass in _BACHELOR_MASSES.items()

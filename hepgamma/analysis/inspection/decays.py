@@ -33,7 +33,7 @@ class Particle:
 
     Attributes:
         names: The prefix of each.
-        momenta: (E, px, py, pz) in some rows.
+        momenta: (px, py, pz, E) in some rows.
         refit: The prefix of the refit that they come from, or "" for the measured ones.
     """
 
@@ -47,7 +47,7 @@ class Particle:
     @cached_property
     def masses(self) -> Array:
         """In GeV."""
-        return in_gev(np.sqrt(np.abs(self.momenta[0] ** 2 - np.sum(self.momenta[1:] ** 2, axis=0))))
+        return in_gev(np.sqrt(np.abs(self.momenta[3] ** 2 - np.sum(self.momenta[:3] ** 2, axis=0))))
 
     def distance_from(self, mass: float) -> float:
         """How far the masses typically are from this one, in GeV."""
@@ -156,7 +156,7 @@ def _named(
     track = (first if first.names[0] == plus else second).momenta
     for pion in pions:
         charge = charge_branch_of(pion.names[0], rows.ntuple)
-        if charge and median(np.linalg.norm(pion.momenta - track, axis=0) / track[0]) < MASS_TOLERANCE:
+        if charge and median(np.linalg.norm(pion.momenta - track, axis=0) / track[3]) < MASS_TOLERANCE:
             return Decay({"particles": particles | {"pi_plus_charge": charge}}, "charges", meson)
     return Decay({"particles": particles}, order, meson)
 

@@ -156,7 +156,13 @@ class Study:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             if self._out is not None:
-                is_repeat = earlier_result(Path(self._out)).get("study") == self._description
+                earlier = earlier_result(Path(self._out)).get("study")
+                is_repeat = earlier == self._description
+                if earlier and not (is_repeat or self._overwrite):
+                    raise InputError(
+                        f"{self._out} holds a study with other options or files. Choose another place, or discard it "
+                        "with --overwrite."
+                    )
                 inputs = [*self._inputs, *named_files(self._configurations)]
                 self._folder = stack.enter_context(StudyResult.claim(self._out, inputs, self._overwrite or is_repeat))
                 workspace = Workspace(Path(self._out, REPLICAS), self._description, self._overwrite, self._clear)
