@@ -30,7 +30,7 @@ ROWS = {
 
 
 def kept(cut, ntuple=None):
-    chunks = (ntuple or arrays_ntuple(ROWS)).chunks({}, RowSelection(cut=cut), RowCounts())
+    chunks = (ntuple or arrays_ntuple(ROWS)).chunks({}, RowSelection.from_dict({"cut": cut}), RowCounts())
     return np.concatenate([chunk["row"] for chunk in chunks]).tolist()
 
 

@@ -145,6 +145,7 @@ def test_samples_that_would_give_a_wrong_gamma_are_refused(model, b_sample):
             fit_gamma(sample, model)
 
 
+@pytest.mark.filterwarnings("ignore:.*differ in r_B:hepgamma.ResultWarning")
 def test_unequal_radii_show(model, b_sample):
     other = simulate.b_decays(model, 10_000, r_b=0.2).of_sign(-1)
     columns = (
@@ -156,3 +157,8 @@ def test_unequal_radii_show(model, b_sample):
         < 6
         < fit_gamma(dalitz.DalitzSample.from_arrays(*columns), model).radius_tension
     )
+
+
+def test_the_refusal_of_a_large_r_b_names_that_cause(model):
+    with pytest.raises(InputError, match=r"r_B above 0\.55"):
+        fit_gamma(simulate.b_decays(model, 3000, r_b=0.8), model)

@@ -204,7 +204,7 @@ def test_every_key_changes_the_result_or_is_refused_or_is_named_as_unused(bases,
 def test_what_each_method_leaves_unused(method, settings, idle):
     assert len(METHODS) == 6, "add the new method above"
     found = idle_keys(GammaConfig.from_dict({"gamma": settings}), method)
-    assert {key.removeprefix("gamma.") for key in found} == set(idle.split())
+    assert {key.removeprefix("gamma.") for key in found} == {"compare", *idle.split()}
 
 
 def options_of(parser, command=()):

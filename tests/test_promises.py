@@ -33,8 +33,8 @@ def test_the_manuals_examples_run(code, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out or list(tmp_path.glob("*.npz"))
 
 
-@pytest.mark.parametrize("folder", sorted((ROOT / "tests" / "data").glob("format-*")), ids=lambda folder: folder.name)
-def test_released_formats_load(folder):
+def test_format_1_loads():
+    folder = ROOT / "tests" / "data" / "format-1"
     calibration = decaytime.Calibration.load(folder)
     mistags = calibration.model.tagging.at(np.array([0.3, 0.99]))["w"]
     found = {
@@ -59,6 +59,18 @@ def test_released_formats_load(folder):
     found |= {tagger.model: tagger.predict(events) for tagger in (pair_net, gflat, gflat.baseline)}
     for name, values in json.loads((folder / "expected.json").read_text()).items():
         np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4)
+
+
+def test_format_2_loads():
+    """It is format 1 with the validity of each result, and with what tells a γ's events from another's."""
+    folder = ROOT / "tests" / "data" / "format-2"
+    calibration = decaytime.Calibration.load(folder)
+    assert (calibration.valid, calibration.warnings[0][:13]) == (False, "DO NOT QUOTE:")
+    assert calibration.value("tagging_power") == pytest.approx(0.356966, abs=1e-6)
+    measurement = gamma.read_measurement(folder)
+    assert gamma.combine([measurement]).value("gamma") == pytest.approx(1.1193, abs=1e-4)
+    with pytest.raises(hepgamma.InputError, match="share"):
+        gamma.combine([measurement, gamma.read_measurement(folder)])
 
 
 def test_the_public_names_change_only_on_purpose():

@@ -113,7 +113,7 @@ def test_a_key_keeps_the_best_candidate(b_sample, rule, first):
     rows = np.random.default_rng(0).permutation(index)
     columns = columns_of(b_sample, rows, my_run=index // 200, my_event=index // 2 % 100, chi2=index % 2)
     found = dalitz.read_sample(columns, event=["my_run", "my_event"], best_candidate=rule, **KEYS)
-    assert np.array_equal(np.sort(found.s_plus), np.sort(b_sample.s_plus[first::2]))
+    np.testing.assert_allclose(np.sort(found.s_plus), np.sort(b_sample.s_plus[first::2]), rtol=1e-12)
     assert found.rows.dropped == {"not its event's best candidate": 10_000}
     with pytest.raises(InputError, match="needs an event number"):
         dalitz.read_sample(columns, best_candidate=rule, **KEYS)

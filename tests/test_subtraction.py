@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import zfit
 from hepstats.splot import compute_sweights
@@ -33,6 +34,16 @@ def test_sweights_are_hepstats_own_and_keep_their_rows():
     weights = stats.sweights(model, np.append([np.nan, 0.9], values), [peak])
     assert weights[:2].tolist() == [0, 0]
     np.testing.assert_allclose(weights[2:], compute_sweights(model, values)[peak.get_yield()], atol=1e-3)
+    for column in (zfit.Data(values, obs=model.space), pd.DataFrame({"x": values})):
+        np.testing.assert_allclose(stats.sweights(model, column, [peak]), weights[2:], atol=1e-9)
+
+
+def test_a_factor_on_all_weights_changes_no_sweight():
+    values = simulate.b0_candidates("jpsi_ks", 3000)["delta_e"]
+    model = default_model((-0.1, 0.25), values)
+    plain, scaled = (model.subtract(values, np.full(len(values), scale)) for scale in (1, 0.01))
+    np.testing.assert_allclose(scaled.weights / 0.01, plain.weights, atol=2e-3)
+    assert scaled.spectra[0].total.sum() == pytest.approx(0.01 * len(values), rel=0.01)
 
 
 def test_a_wrongly_tied_yield_still_cancels_the_background():

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import uproot
 
-from hepgamma import analysis, tagging
+from hepgamma import ResultWarning, analysis, tagging
 from hepgamma.cli.main import main
 from hepgamma.errors import InputError
 from hepgamma.io.columns import read_columns
@@ -164,7 +164,8 @@ def test_spellings_that_users_have(pair_net, gflat, tag_sides):
     assert pair_net.predict(lists, columns={"px": "refitted"}) == pytest.approx(expected, abs=1e-5)
     with pytest.raises(InputError, match="Did you mean 'kaonID'"):
         pair_net.predict(events, columns={"kaonid": "track.pionID"})
-    assert "looks reversed" in repr(analysis.evaluate_tagger(pair_net, events, flavor="-flavor"))
+    with pytest.warns(ResultWarning, match="looks reversed"):
+        assert not analysis.evaluate_tagger(pair_net, events, flavor="-flavor").valid
 
 
 def test_no_command_replaces_its_own_input(pair_net, tag_sides, tmp_path):
@@ -190,6 +191,10 @@ def test_apply_spreads_over_files_and_resumes(pair_net, tag_sides, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         analysis.apply_tagger(pair_net, files, tmp_path / "out", progress=block)
     made = (tmp_path / "out" / "a.qr.root").stat().st_mtime_ns
+    # The unfinished run is no licence for another to replace a friend.
+    for others in (files[0], files[:2]):
+        with pytest.raises(InputError, match="overwrite"):
+            analysis.apply_tagger(pair_net, others, tmp_path / "out")
     counts = analysis.apply_tagger(pair_net, files, tmp_path / "out", workers=1)
     assert [one.events.used for one in counts.values()] == [1000] * 3
     assert (tmp_path / "out" / "a.qr.root").stat().st_mtime_ns == made

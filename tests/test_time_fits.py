@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import uproot
 
-from hepgamma import FitError, InputError, mistag, simulate
+from hepgamma import FitError, InputError, ResultWarning, mistag, simulate
 from hepgamma.decaytime import Calibration, Mixing, Resolution, TimeSample, calibrate, fit_cp, fit_lifetime, with_phi1
 from hepgamma.decaytime.conditions import MEAN_R
 from hepgamma.decaytime.likelihood import TimeLikelihood
@@ -212,7 +212,7 @@ def test_mistakes_are_named(d_pi):
         ({"qr": np.full(len(d_pi), np.nan)}, "No r bin"),
         ({"q_sig": np.ones(len(d_pi))}, "100% of q_sig"),
         ({"q_sig": -d_pi.q_sig}, "either qr or q_sig is reversed"),
-        ({"dt": 0.85 * d_pi.dt, "dt_error": 0.85 * d_pi.dt_error}, "The lifetime in .* is 1.[234]"),
+        ({"dt": 0.75 * d_pi.dt, "dt_error": 0.75 * d_pi.dt_error}, "The lifetime in .* is 1.[12]"),
         ({"dt_error": 0.085 * d_pi.dt_error}, "does not describe the resolution"),
         ({"qr": 10 * d_pi.qr}, "Scale it"),
         ({"qr": np.where(np.arange(len(d_pi)) % 20, d_pi.qr, -1)}, "mark for no tag"),
@@ -221,6 +221,9 @@ def test_mistakes_are_named(d_pi):
     for changed, message in cases:
         with pytest.raises((InputError, FitError), match=message):
             calibrate(TimeSample.from_arrays(**arrays | changed))
+    with pytest.warns(ResultWarning):
+        shrunk = calibrate(TimeSample.from_arrays(**arrays | {"dt": 0.9 * d_pi.dt, "dt_error": 0.9 * d_pi.dt_error}))
+    assert any(text.startswith("DO NOT QUOTE: the lifetime") for text in shrunk.warnings)
     sample = TimeSample.from_arrays(**arrays | {"dt_error": np.append([0, -1, np.nan, 9], d_pi.dt_error[4:])})
     assert list(sample.rows.dropped.values()) == [1, 2, 1]
     sample = TimeSample.from_arrays(**arrays | {"q_sig": np.append([-999] * 500, d_pi.q_sig[500:])})
@@ -255,3 +258,15 @@ def test_negative_weights_on_nearly_perfect_tags():
         found.append((fit.value("w_6") - 0.0262) / fit.error("w_6"))
     assert abs(np.mean(found)) < 0.75
     assert 0.55 < np.std(found) < 1.45
+
+
+def test_a_parameter_without_a_closed_form_gets_no_score_of_zero(d_pi):
+    likelihood = TimeLikelihood("cp", event_rows(d_pi, TRUTH.tagging), d_pi.event_weights)
+    with pytest.raises(ValueError, match="Only the last"):
+        likelihood.derivatives(TRUTH, ["tau", "S"])
+
+
+def test_absurd_r_edges_are_refused_in_a_line():
+    with pytest.raises(InputError, match="must rise") as refusal:
+        mistag.checked_edges(np.linspace(0, 1, 100_000).tolist())
+    assert len(str(refusal.value)) < 250

@@ -76,6 +76,10 @@ def test_constrained_weighted_fit_agrees_with_the_fast_one():
     assert [result.params[param]["value"] for param in params] == pytest.approx(expected.values, abs=0.01)
     assert np.diag(stats.weighted_covariance(result, params)) == pytest.approx(np.diag(expected.covariance), rel=0.05)
     assert np.isfinite(result.covariance(params)).all()
+    # A toy moves the constraint's centres, and keeps its loss.
+    before = float(constraint.value())
+    with zfit.param.set_values(constraint.observation, [float(param) for param in constraint.params.values()]):
+        assert float(constraint.value()) < before
 
 
 def test_projection_of_one_tag_onto_dt():

@@ -113,7 +113,7 @@ def test_a_fit_inherits_from_its_charm_sums_and_from_its_mass_fit(model, charm, 
     assert set(sums.warnings) < set(gamma.fit_weighted(b_sample, sums, amplitude=model).warnings)
 
     candidates = simulate.b_candidates(model, 5000, background=0.2, seed=3)
-    bump = np.where(np.arange(len(candidates)) % 190, candidates.mass, 5.6)
+    bump = np.where(np.arange(len(candidates)) % 320, candidates.mass, 5.6)
     mass_fit = gamma.subtract_background(replace(candidates, mass=bump))
     assert "does not describe the B mass" in mass_fit.warnings[0]
     assert gamma.fit_gamma(mass_fit.sample, model).warnings == mass_fit.warnings
@@ -182,16 +182,6 @@ def test_a_factor_on_all_weights_changes_no_value(d_pi, model, factor):
         numbers = [calibration.estimate.values, calibration.estimate.covariance, fit.values, fit.covariance]
         found.append(np.concatenate([*map(np.ravel, numbers), [mass_fit.yields["signal"] / scale]]))
     np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-9)
-
-
-def test_a_factor_on_all_weights_changes_no_sweight():
-    from hepgamma.decaytime.delta_e_models import default_model
-
-    values = simulate.b0_candidates("jpsi_ks", 3000)["delta_e"]
-    model = default_model((-0.1, 0.25), values)
-    plain, scaled = (model.subtract(values, np.full(len(values), scale)) for scale in (1, 0.01))
-    np.testing.assert_allclose(scaled.weights / 0.01, plain.weights, atol=2e-3)
-    assert scaled.spectra[0].total.sum() == pytest.approx(0.01 * len(values), rel=0.01)
 
 
 def test_the_named_calibration_has_the_documented_b_motion(b0_folder):

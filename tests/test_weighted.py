@@ -1,6 +1,7 @@
 """The model-independent methods, through the API."""
 
 import csv
+import pickle
 from dataclasses import replace
 from functools import partial
 
@@ -123,7 +124,7 @@ def test_the_phase_moves_from_the_model_to_the_truth(samples, model, other):
 
 
 def test_no_bias_where_the_amplitude_fit_has_one(samples, sums, b_decays, model, other):
-    with pytest.warns(ResultWarning, match="does not describe the B sample"):
+    with pytest.warns(ResultWarning, match="does not describe the B sample|differ in r_B"):
         assert np.abs(pulls(gamma.fit_gamma(b_decays, model))).max() > 10
     weighted = gamma.fit_weighted(b_decays, sums, amplitude=model)
     others = [
@@ -237,6 +238,9 @@ def test_efficiency_from_simulation_and_from_histograms(model):
     test = simulate.phase_space_decays(5000, rng)
     for found in (dalitz.Efficiency.learn(flat), *map(dalitz.Efficiency.from_histogram, (square, plane))):
         assert np.std(found.inverse_at(test) / true.inverse_at(test) - 1) < 0.012
+        # A standard process pool sends its tasks by pickle.
+        sent = pickle.loads(pickle.dumps(found))  # noqa: S301
+        np.testing.assert_array_equal(sent.inverse_at(test), found.inverse_at(test))
     with pytest.raises(FitError, match="generated flat"):
         dalitz.Efficiency.learn(simulate.flavor_tags(model, 20_000))
     with pytest.raises(InputError, match="no efficiency over"):

@@ -16,6 +16,8 @@ _BIN_SETTINGS = ("binning", "published", "reverse_bins")
 def idle_keys(config: GammaConfig, method: Method, compared: Sequence[Method] = ()) -> Reasons:
     """The keys that have no effect on `hepgamma gamma` with this method, and with those `compared` to it."""
     idle = _idle_for(config, method, is_saved=bool(config.gamma.inputs))
+    if not compared:
+        idle["gamma.compare"] = "the samples allow no other method"
     for other in compared:
         others = _idle_for(config, other, is_saved=False)
         idle = {key: reason for key, reason in idle.items() if key in others}

@@ -80,7 +80,7 @@ def read_with_parts(path: FilePath) -> Measurement:
 
 
 @warns
-def combine(measurements: Sequence[Estimate]) -> GammaFit:
+def combine(measurements: Sequence[Estimate | GammaFit]) -> GammaFit:
     """The least-squares average of independent measurements, and the (r_B, δ_B, γ) that fit it.
 
     It is valid if each of them is, and if they agree.
@@ -88,6 +88,10 @@ def combine(measurements: Sequence[Estimate]) -> GammaFit:
     Raises:
         InputError: If two of them come from the same events.
     """
+    return _average([one.cartesian if isinstance(one, GammaFit) else one for one in measurements])
+
+
+def _average(measurements: list[Estimate]) -> GammaFit:
     if not measurements or any(np.array_equal(a.values, b.values) for a, b in combinations(measurements, 2)):
         raise InputError("Give one or more measurements, and each only once.")
     for (first, one), (second, other) in combinations(enumerate(measurements, 1), 2):

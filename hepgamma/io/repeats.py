@@ -212,7 +212,10 @@ def _pairs_between(ordered: Array, others: Array) -> int:
 
 def _pairs_by_chance(columns: list[Array], finest: int) -> float:
     """A bound on the pairs of equal rows in a smooth distribution, from the pairs a step or two apart in one column."""
-    steps = np.unique(columns[finest], return_inverse=True)[1]
+    values, index, counts = np.unique(columns[finest], return_inverse=True, return_counts=True)
+    # Rare values lie between the steps of the rounding, such as those of events reflected at a boundary.
+    grid = values[counts >= np.median(counts[index]) / 4]
+    steps = np.searchsorted(grid, columns[finest])
     others = columns[:finest] + columns[finest + 1 :]
     here, *moved = (np.sort(row_hashes([steps + distance, *others])) for distance in (0, 1, 2))
     one_step, two_steps = (_pairs_between(here, hashes) for hashes in moved)
