@@ -122,6 +122,15 @@ def test_anything_else_is_refused(cut, message):
         kept(cut)
 
 
+@pytest.mark.parametrize("cut", ["a / n < 1", "sqrt(a - 2) > 0.5", "log(n) > -1", "acos(a) < 2"])
+def test_a_cut_that_hangs_on_an_undefined_value_is_refused(cut):
+    """ROOT takes x/0, log(0) and acos(2) as 0, and sqrt(−1) as 1."""
+    rows = arrays_ntuple({"a": np.array([0.5, 1.0, 3.0]), "n": np.array([1, 0, 2])})
+    with pytest.raises(InputError, match="has no value in some rows"):
+        kept(cut, rows)
+    assert kept("n != 0 && a / n < 1", rows) == [0]
+
+
 def test_entry_counts_across_files_as_in_a_chain():
     table = SampleTable.from_dict({"files": [ROWS, {"a": ROWS["a"] + 3}], "cut": "Entry$ >= 2 && LocalEntry$ != 1"})
     rows = RowCounts()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,13 @@ _CONSTANTS = {
 _OVER_ELEMENTS = ("sum$", "length$", "min$", "max$")
 # The other functions, with the number of their arguments.
 _SPECIAL = {("erf", 1), ("erfc", 1), ("prob", 2), ("sign", 2), ("where", 3), ("alt$", 2)}
+# Where these have no value, NumPy gives NaN or an infinity. ROOT gives 0, or for sqrt the root of the size.
+_IS_UNDEFINED: dict[str, Callable[[Array], Array]] = {
+    "sqrt": lambda x: x < 0,
+    **dict.fromkeys(("log", "log10"), lambda x: x <= 0),
+    **dict.fromkeys(("asin", "acos", "atanh"), lambda x: np.abs(x) > 1),
+    "acosh": lambda x: x < 1,
+}
 
 
 class Branch(NamedTuple):
@@ -107,23 +115,46 @@ class Expression:
 
     def values(self, branches: Mapping[str, Branch], source: str = "the arrays") -> Array:
         """The value in every row, or one number if no branch is named. It is NaN where an element is missing."""
-        walk = _Walk(branches, source)
-        with np.errstate(all="ignore"):
-            values = walk.value(self._root)
-        if np.any(walk.lacks_element):
-            return np.where(walk.lacks_element, np.nan, values)
-        return values
+        return _Walk(branches, source, _Undefined()).whole(self._root)
 
     def passes(self, branches: Mapping[str, Branch], source: str = "the arrays") -> Array:
         """Which rows the expression keeps as a cut: those where it is neither 0 nor NaN."""
-        values = self.values(branches, source)
+        undefined = _Undefined()
+        values = _Walk(branches, source, undefined).whole(self._root)
         if _has_fractions(values):
             # TTree::Draw would weight the rows by it.
             raise InputError(
                 f"The cut {self.text!r} is not true or false, but has fractions. Compare it with a number, or give "
                 "the factor as `weight`."
             )
+        if undefined.parts:
+            in_root = _Walk(branches, source, _Undefined(as_in_root=True)).whole(self._root)
+            if np.any(_is_true(in_root) != _is_true(values)):
+                raise InputError(
+                    f"{undefined.parts[0]!r} has no value in some rows of {source}, where ROOT makes one up and NumPy "
+                    "does not. Say what becomes of those rows, as in b != 0 && a / b < 2, or x > 0 && log(x) < 2."
+                )
         return _is_true(values)
+
+
+@dataclass
+class _Undefined:
+    """The divisions by zero, roots of negative numbers and so on in one evaluation.
+
+    Attributes:
+        as_in_root: Whether they get ROOT's values, and not NumPy's.
+        parts: The text of each that occurred.
+    """
+
+    as_in_root: bool = False
+    parts: list[str] = field(default_factory=list)
+
+    def settled(self, values: Array, is_undefined: Array, node: Node, in_root: Array | float = 0.0) -> Array:
+        """The values of a part of the expression, given NumPy's."""
+        if not np.any(is_undefined):
+            return values
+        self.parts.append(node.text)
+        return np.where(is_undefined, in_root, values) if self.as_in_root else values
 
 
 class _Walk:
@@ -132,12 +163,22 @@ class _Walk:
     Inside Sum$ and its like, `counts` holds the lengths of the arrays, and each value stands for one element.
     """
 
-    def __init__(self, branches: Mapping[str, Branch], source: str, counts: Array | None = None) -> None:
+    def __init__(
+        self, branches: Mapping[str, Branch], source: str, undefined: _Undefined, counts: Array | None = None
+    ) -> None:
+        self._undefined = undefined
         self._branches = branches
         self._source = source
         self._counts = counts
         # ROOT skips a row that lacks an element, whatever the rest of the expression says.
         self.lacks_element: Any = False
+
+    def whole(self, root: Node) -> Array:
+        with np.errstate(all="ignore"):
+            values = self.value(root)
+        if np.any(self.lacks_element):
+            return np.where(self.lacks_element, np.nan, values)
+        return values
 
     def value(self, node: Node) -> Array:
         match node.kind:
@@ -153,7 +194,10 @@ class _Walk:
                 return self._choice(node)
         result = self.value(node.operands[0])
         for operator, operand in zip(node.operators, node.operands[1:], strict=True):
-            result = _combined(result, operator, self.value(operand), node)
+            right = self.value(operand)
+            result = _combined(result, operator, right, node)
+            if operator == "/":
+                result = self._undefined.settled(result, right == 0, node)
         return result
 
     def _number(self, node: Node) -> Array:
@@ -207,15 +251,21 @@ class _Walk:
         if name == "where":
             return self._choice(node)
         if name == "alt$":
-            wanted = _Walk(self._branches, self._source, self._counts)
+            wanted = _Walk(self._branches, self._source, self._undefined, self._counts)
             values = wanted._number(node.operands[0])
             return np.where(wanted.lacks_element, self._number(node.operands[1]), values)
-        return _function(name, len(node.operands))(*map(self._number, node.operands))
+        arguments = [self._number(operand) for operand in node.operands]
+        values = _function(name, len(arguments))(*arguments)
+        # ROOT guards only the bare names, and not those of TMath.
+        if node.name in _IS_UNDEFINED:
+            in_root = np.sqrt(np.abs(arguments[0])) if name == "sqrt" else 0.0
+            return self._undefined.settled(values, _IS_UNDEFINED[name](arguments[0]), node, in_root)
+        return values
 
     def _over_elements(self, name: str, node: Node) -> Array:
         """Sum$, Length$, Min$ or Max$ of each row's elements. Each is 0 for a row without any."""
         counts = self._common_counts(node)
-        inner = _Walk(self._branches, self._source, counts)
+        inner = _Walk(self._branches, self._source, self._undefined, counts)
         rows = np.repeat(np.arange(len(counts)), counts)
         values = np.broadcast_to(inner._number(node.operands[0]), len(rows))
         is_there = ~np.broadcast_to(inner.lacks_element, len(rows))
