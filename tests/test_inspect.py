@@ -236,3 +236,33 @@ def test_what_inspect_cannot_tell_is_marked_and_refused(inspected, decays, tmp_p
     (tmp_path / "tuple.root").write_bytes((tmp_path / "tuple.root").read_bytes()[:900])
     with pytest.raises(InputError, match="truncated"):
         analysis.inspect_files(tmp_path / "tuple.root")
+
+
+def test_contradicting_names_and_mixed_bachelors_are_left_to_the_user(inspected, decays):
+    plain = {"s_plus": decays.s_plus, "s_minus": decays.s_minus, "Bu_ID": 521 * decays.sign.astype(int)}
+    kaons = 321 * decays.sign.astype(int)
+    assert "b" in inspected({"t": plain | {"bachelor_ID": kaons}})[0]
+    mixed = np.where(np.arange(len(kaons)) % 4, kaons, 211)
+    for changes, remark in (({"Bu_ID": -plain["Bu_ID"]}, "180° − γ"), ({"bachelor_ID": mixed}, "kaons and pions")):
+        config, text = inspected({"t": plain | {"bachelor_ID": kaons} | changes})
+        assert (list(config), remark in text) == (["FILL_IN"], True)
+
+
+def test_only_the_numbered_parts_of_one_sample_are_joined(tmp_path):
+    names = ["jpsi_ks_1_MagUp.parquet", "jpsi_ks_2_MagDown.parquet", "jpsi_ks_mc.parquet"]
+    for seed, name in enumerate(names):
+        events = simulate.b0_candidates("jpsi_ks", 500, seed=seed)
+        ak.to_parquet(ak.Array({key: events[key] for key in ("dt", "dt_error", "qr")}), tmp_path / name)
+    text = str(analysis.inspect_files([tmp_path / name for name in names]))
+    assert tomllib.loads(text)["data"]["files"] == [str(tmp_path / name) for name in names[:2]]
+    assert "CHECK: this sample is left out" in text
+
+
+def test_a_truncated_file_is_named_as_such(b_sample, tmp_path):
+    with uproot.recreate(tmp_path / "b.root") as file:
+        columns = {"s_plus": b_sample.s_plus, "s_minus": b_sample.s_minus}
+        file.mktree("t", dict.fromkeys(columns, float)).extend(columns)
+    whole = (tmp_path / "b.root").read_bytes()
+    (tmp_path / "b.root").write_bytes(whole[: len(whole) * 3 // 4])
+    with pytest.raises(InputError, match="truncated"):
+        analysis.inspect_files(tmp_path / "b.root")

@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,13 +65,14 @@ def test_format_1_loads():
 def test_format_2_loads():
     """It is format 1 with the validity of each result, and with what tells a γ's events from another's."""
     folder = ROOT / "tests" / "data" / "format-2"
-    calibration = decaytime.Calibration.load(folder)
+    with pytest.warns(hepgamma.ResultWarning, match="leans to positive values"):
+        calibration = decaytime.Calibration.load(folder)
     assert (calibration.valid, calibration.warnings[0][:13]) == (False, "DO NOT QUOTE:")
     assert calibration.value("tagging_power") == pytest.approx(0.356966, abs=1e-6)
     measurement = gamma.read_measurement(folder)
     assert gamma.combine([measurement]).value("gamma") == pytest.approx(1.1193, abs=1e-4)
     with pytest.raises(hepgamma.InputError, match="share"):
-        gamma.combine([measurement, gamma.read_measurement(folder)])
+        gamma.combine([measurement, replace(measurement, values=measurement.values + 0.01)])
 
 
 def test_the_public_names_change_only_on_purpose():

@@ -43,6 +43,18 @@ def test_coincidences_in_rounded_columns_are_no_copies(b_sample, decimals):
             dalitz.read_sample(columns_of(b_sample, np.tile(np.arange(20_000), 2), decimals), **KEYS)
 
 
+@pytest.mark.filterwarnings("ignore:.*were copies")
+@pytest.mark.parametrize("is_numbered", [False, True])
+def test_a_copy_in_another_precision_or_with_another_weight_does_not_shrink_the_error(b_sample, model, is_numbered):
+    first = columns_of(b_sample, w=np.ones(20_000), **({"evt": np.arange(20_000)} if is_numbered else {}))
+    single = {name: values.astype(np.float32) for name, values in first.items() if name != "evt"}
+    expected = gamma.fit_gamma(b_sample, model).error("gamma")
+    for second, copies in ((single, 20_000), (single | {"w": 0.9 * single["w"]}, 0)):
+        both = dalitz.read_sample([first, second], weight="w", **KEYS)
+        assert both.rows.dropped[COPY] == copies
+        assert gamma.fit_gamma(both, model).error("gamma") == pytest.approx(expected, rel=0.04)
+
+
 def test_job_files_and_their_merged_file_give_the_error_of_one(b0_folder):
     events = simulate.b0_candidates("jpsi_ks", 2000, simulate.default_truth(b_motion=False), background=False)
     jobs = [{name: values[part::3] for name, values in events.items()} for part in range(3)]
@@ -78,12 +90,12 @@ def test_errors_allow_for_several_candidates(model, charm, count):
 
     def repeated(size):
         rows = rng.permutation(np.repeat(np.arange(size), count))
-        return rows, rng.normal(0, 1e-6, len(rows))
+        return rows, rng.normal(0, 1e-4, len(rows))
 
     one = simulate.b_decays(model, 1500, r_b=0.2, seed=2)
     rows, blur = repeated(len(one))
     many = dalitz.DalitzSample.from_arrays(one.s_plus[rows] + blur, one.s_minus[rows], one.sign[rows], event=rows)
-    assert many.rows.adjusted["kept as a further candidate of an event"] == (count - 1) * len(one)
+    assert many.rows.adjusted["kept as a further candidate of an event"] == len(many) - len(one)
     sums = gamma.measure_charm(
         gamma.CharmSamples.of(*charm, simulate.double_tags(model, 3000)), method="fourier", amplitude=model
     )
@@ -113,6 +125,7 @@ def test_a_key_keeps_the_best_candidate(b_sample, rule, first):
     rows = np.random.default_rng(0).permutation(index)
     columns = columns_of(b_sample, rows, my_run=index // 200, my_event=index // 2 % 100, chi2=index % 2)
     found = dalitz.read_sample(columns, event=["my_run", "my_event"], best_candidate=rule, **KEYS)
+    assert "start anew in each job" in found.validity.warnings[0]
     np.testing.assert_allclose(np.sort(found.s_plus), np.sort(b_sample.s_plus[first::2]), rtol=1e-12)
     assert found.rows.dropped == {"not its event's best candidate": 10_000}
     with pytest.raises(InputError, match="needs an event number"):

@@ -176,6 +176,7 @@ def test_untagged_events_count_in_the_efficiency(d_pi, calibration):
 
 @pytest.mark.parametrize("empty", [2, 6])
 @pytest.mark.parametrize("kind", ["bins", "continuous"])
+@pytest.mark.filterwarnings("ignore:.*r is distributed unlike")
 def test_an_empty_r_bin(d_pi, calibration, empty, kind, tmp_path):
     found = calibrate(d_pi.take(mistag.r_bin(np.abs(d_pi.qr)) != empty), mistag=kind)
     assert f"w_{empty}" not in found.estimate.names
@@ -212,7 +213,7 @@ def test_mistakes_are_named(d_pi):
         ({"qr": np.full(len(d_pi), np.nan)}, "No r bin"),
         ({"q_sig": np.ones(len(d_pi))}, "100% of q_sig"),
         ({"q_sig": -d_pi.q_sig}, "either qr or q_sig is reversed"),
-        ({"dt": 0.75 * d_pi.dt, "dt_error": 0.75 * d_pi.dt_error}, "The lifetime in .* is 1.[12]"),
+        ({"dt": 0.68 * d_pi.dt, "dt_error": 0.68 * d_pi.dt_error}, "The lifetime in .* is 1.[01]"),
         ({"dt_error": 0.085 * d_pi.dt_error}, "does not describe the resolution"),
         ({"qr": 10 * d_pi.qr}, "Scale it"),
         ({"qr": np.where(np.arange(len(d_pi)) % 20, d_pi.qr, -1)}, "mark for no tag"),
@@ -222,8 +223,8 @@ def test_mistakes_are_named(d_pi):
         with pytest.raises((InputError, FitError), match=message):
             calibrate(TimeSample.from_arrays(**arrays | changed))
     with pytest.warns(ResultWarning):
-        shrunk = calibrate(TimeSample.from_arrays(**arrays | {"dt": 0.9 * d_pi.dt, "dt_error": 0.9 * d_pi.dt_error}))
-    assert any(text.startswith("DO NOT QUOTE: the lifetime") for text in shrunk.warnings)
+        stretched = calibrate(TimeSample.from_arrays(**arrays | {"dt": 1.2 * d_pi.dt, "dt_error": 1.2 * d_pi.dt_error}))
+    assert any(text.startswith("DO NOT QUOTE: the lifetime") for text in stretched.warnings)
     sample = TimeSample.from_arrays(**arrays | {"dt_error": np.append([0, -1, np.nan, 9], d_pi.dt_error[4:])})
     assert list(sample.rows.dropped.values()) == [1, 2, 1]
     sample = TimeSample.from_arrays(**arrays | {"q_sig": np.append([-999] * 500, d_pi.q_sig[500:])})

@@ -1,6 +1,7 @@
 """A result says whether it may be quoted, and so does everything that is built on it."""
 
 import json
+import re
 import tomllib
 import warnings
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import uproot
 
-from hepgamma import InputError, ResultWarning, analysis, dalitz, decaytime, gamma, simulate
+from hepgamma import FitError, InputError, ResultWarning, analysis, dalitz, decaytime, gamma, simulate
 from hepgamma.cli.main import main
 from hepgamma.stats import Estimate
 from hepgamma.stats.goodness import Goodness
@@ -191,3 +192,45 @@ def test_the_named_calibration_has_the_documented_b_motion(b0_folder):
 
 def test_an_error_of_zero_prints():
     assert repr(Estimate(("a",), np.array([0.25]), {"none": np.zeros((1, 1))})).split()[-2:] == ["0.25", "0"]
+
+
+@pytest.mark.parametrize("method", ["amplitude", "fourier", "binned"])
+def test_the_share_of_flat_background_in_a_b_sample_is_measured(model, charm, b_sample, impure_b, method):
+    table = impure_b["b"]
+    impure = dalitz.read_sample(table["files"], columns=table["columns"], sign="q")
+    if method == "amplitude":
+        fits = [gamma.fit_gamma(sample, model) for sample in (b_sample, impure)]
+    else:
+        samples = gamma.CharmSamples.of(*charm, simulate.double_tags(model, 4000))
+        sums = gamma.measure_charm(samples, method=method, amplitude=model)
+        fits = [gamma.fit_weighted(sample, sums, amplitude=model) for sample in (b_sample, impure)]
+    assert [fit.valid for fit in fits] == [True, False]
+    share, error = map(float, re.search(r"\((\S+) ± (\S+)\)% of the B sample", " ".join(fits[1].warnings)).groups())
+    assert share == pytest.approx(100 * 2000 / 22_000, abs=3 * error + 0.5)
+
+
+def test_a_cp_fit_tests_the_lifetime_and_a_null_test_its_zero(b0_folder):
+    calibration = decaytime.Calibration.load(b0_folder / "calibration")
+    events = uproot.open(b0_folder / "jpsi_ks.root")["tree"].arrays(library="np")
+    with pytest.raises(FitError, match=r"lifetime .* is [23]\."):
+        decaytime.fit_cp(time_sample(events, has_flavor=False, dt=2 * events["DeltaT"]), calibration)
+    config = {"data": {"files": events, "columns": COLUMNS}, "model": {"channel": "jpsi_kstar"}}
+    assert "DO NOT QUOTE: the null test fails" in analysis.measure_sin2phi1(config, calibration).warnings[0]
+
+
+@pytest.mark.parametrize(("weight", "used"), [("0.5 * w", 1995), ("w * w", 1995), ("w < 0 ? 1 : w", 2000)])
+def test_a_sentinel_inside_a_weight_is_found(b_sample, weight, used):
+    rows = {"sp": b_sample.s_plus[:2000], "sm": b_sample.s_minus[:2000], "w": np.where(np.arange(2000) < 5, -99, 1)}
+    assert len(dalitz.read_sample(rows, columns={"s_plus": "sp", "s_minus": "sm"}, weight=weight)) == used
+
+
+def test_odd_arguments_of_the_api(model, b_table):
+    assert len(simulate.b_decays(model, 1e2)) == 200
+    for call in (
+        lambda: simulate.b_decays(model, -1),
+        lambda: simulate.b_decays(model, 10, r_b=np.nan),
+        lambda: simulate.b0_candidates("d_pi", 0.5),
+        lambda: analysis.measure_gamma({"b": b_table}, method="amplitude", amplitude=np.hypot),
+    ):
+        with pytest.raises(InputError, match=r"cannot be|must be"):
+            call()

@@ -68,7 +68,7 @@ def measure_sin2phi1(
     calibration = stage.reconciled(calibration)
     with CPResult.claim(out, inputs, overwrite) as folder:
         sample, subtraction = stage.prepared(progress)
-        fit, lifetime = judged_cp_fit(sample, calibration)
+        fit, lifetime = judged_cp_fit(sample, calibration, stage.channel)
         result = CPResult(sample, calibration, stage.candidates, subtraction, checked, usage, remarks, fit, lifetime)
         result.publish(folder, progress)
     return result

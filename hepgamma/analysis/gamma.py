@@ -16,7 +16,7 @@ from hepgamma.analysis.gamma_usage import check_bins, idle_charm_keys, idle_keys
 from hepgamma.analysis.result import inputs_of
 from hepgamma.analysis.usage import Reasons, Usage, refuse_options
 from hepgamma.dalitz.amplitude import AmplitudeModel
-from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.belle2018 import model_or_default
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.checks import (
     check_distinct,
@@ -81,7 +81,7 @@ def measure_gamma(
     is_new = checked.gamma.method != "amplitude" and not checked.gamma.inputs
 
     with GammaResult.claim(out, inputs_of(config, checked), overwrite, [SAVED_INPUTS] if is_new else []) as folder:
-        model = amplitude or Belle2018()
+        model = model_or_default(amplitude)
         run = Run(checked, Samples(checked, model, progress, mass_model), model, progress, workers)
         remarks = list(remarks)
         chosen = run.method(remarks)
@@ -156,7 +156,7 @@ def measure_charm(
     refuse_options(["binning"] if binning is not None else [], _as_options(idle))
 
     with CharmResult.claim(out, inputs_of(config, checked), overwrite) as folder:
-        model = amplitude or Belle2018()
+        model = model_or_default(amplitude)
         samples = Samples(checked, model, progress)
         sums = Run(checked, samples, model, progress).charm(chosen)
         idle |= samples.unused_keys()

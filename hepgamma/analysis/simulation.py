@@ -13,7 +13,7 @@ import numpy as np
 import tomli_w
 
 from hepgamma._types import Array, FilePath, Progress, no_progress
-from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.belle2018 import model_or_default
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import InputError
@@ -68,7 +68,7 @@ def simulate_dalitz(
         raise InputError(f"r_B must be from 0 to 1, the background from 0 to {MAX_BACKGROUND}, and the angles finite.")
     if (background and not (b or b_dpi)) or not any(count for name, count in counts.items() if name != "efficiency"):
         raise InputError("`background` needs B decays, and `efficiency` a sample to apply it to. Ask for some events.")
-    model = amplitude or Belle2018()
+    model = model_or_default(amplitude)
     slope = sloped_efficiency() if efficiency else None
     draws: dict[str, Callable[..., Any]] = {
         "flavor": partial(flavor_tags, model),

@@ -20,10 +20,9 @@ from hepgamma.decaytime.resolution import FITTED_RESOLUTION, Resolution
 from hepgamma.decaytime.sample import TimeSample, require_both_flavors
 from hepgamma.decaytime.selection import WINDOWS
 from hepgamma.errors import InputError
-from hepgamma.mistag import r_bin
 from hepgamma.stats.blinding import blinded, offset
 from hepgamma.stats.estimate import Estimate
-from hepgamma.validity import VALID, Validity
+from hepgamma.stats.goodness import Goodness, verdict
 
 if TYPE_CHECKING:
     from hepgamma.decaytime.delta_e_fit import DeltaEModel
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 
 _MIXING_KEYS = {"tau", "delta_m", "b_motion"}
 _CALIBRATION_KEYS = {"r_edges", "mistag", "a_sig", "binned", "fit_delta_m"}
-_MAX_R_MISMATCH = 0.2  # the share of events that would have to change their r bin
 # What only `hepgamma calibrate` uses.
 _CALIBRATE_ONLY = (
     *("model.a_sig", "model.binned", "model.sigma_bins", "model.fit_delta_m"),
@@ -215,28 +213,16 @@ class CPStage(Stage):
         return replace(calibration, model=model)
 
 
-def judged_cp_fit(sample: TimeSample, calibration: Calibration) -> tuple[Estimate, Estimate]:
+def judged_cp_fit(sample: TimeSample, calibration: Calibration, channel: Channel) -> tuple[Estimate, Estimate]:
     """S and C, whose validity includes every check of the sample against the calibration; and the lifetime."""
     fit, lifetime = fit_cp(sample, calibration), fit_lifetime(sample, calibration)
-    validity = fit.validity + judge_lifetime(lifetime, calibration, sample.source) + _judge_tags(sample, calibration)
+    validity = fit.validity + judge_lifetime(lifetime, calibration, sample.source)
+    if channel == "jpsi_kstar":
+        null_test = Goodness.of(float(fit.values @ np.linalg.solve(fit.covariance, fit.values)), 2)
+        validity += verdict(
+            null_test.p_value, f"the null test fails: S and C differ from 0, with {null_test}. Check `channel`."
+        )
     return replace(fit, validity=validity), replace(lifetime, validity=validity)
-
-
-def _judge_tags(sample: TimeSample, calibration: Calibration) -> Validity:
-    """Whether the events fall into the r bins, and stay untagged, about as those of the calibration did."""
-    expected, bins = calibration.efficiencies, r_bin(np.abs(sample.qr), calibration.model.tagging.r_edges)
-    found = np.bincount(bins, sample.event_weights * (sample.qr != 0), len(expected)) / sample.event_weights.sum()
-    validity = VALID
-    if np.abs(found / found.sum() - expected / expected.sum()).sum() / 2 > _MAX_R_MISMATCH:
-        validity += Validity.doubtful(
-            "r is distributed unlike in the calibration. Is qr from the same tagger, and uncut?"
-        )
-    if found.sum() < (1 - _MAX_R_MISMATCH) * expected.sum():
-        validity += Validity.doubtful(
-            f"{found.sum():.0%} of the events in {sample.source} are tagged, and {expected.sum():.0%} in the "
-            "calibration. Is qr filled in every file?"
-        )
-    return validity
 
 
 def blinded_cp(fit: Estimate, config: TimeConfig) -> Estimate:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.dalitz.amplitude import AmplitudeModel
-from hepgamma.dalitz.interference import SQUARE_GRID, grid_invariants
+from hepgamma.dalitz.interference import SQUARE_GRID, CharmInputs, grid_invariants
 from hepgamma.dalitz.k_matrix import s_wave
 from hepgamma.dalitz.lineshapes import Channel, Lass
 from hepgamma.errors import InputError, suggestion
+
+_Model = TypeVar("_Model", bound=CharmInputs)
 
 # name: (charge of the pair, spin, mass, width, coefficient)
 _RESONANCES = {
@@ -83,3 +86,12 @@ class Belle2018(AmplitudeModel):
 
     def _coherent_sum(self, s_plus: Array, s_minus: Array) -> Array:
         return np.asarray(sum(self.components(s_plus, s_minus).values()))
+
+
+def model_or_default(amplitude: _Model | None) -> _Model | Belle2018:
+    """The amplitude that a user gave, or else the Belle 2018 model."""
+    if amplitude is None:
+        return Belle2018()
+    if not isinstance(amplitude, CharmInputs):
+        raise InputError("`amplitude` must be a model. Wrap a function of (s₊, s₋) as dalitz.AmplitudeModel(function).")
+    return amplitude

@@ -31,6 +31,7 @@ MAX_OVERSHOOT = 0.15  # GeV²
 MAX_SHARE_OUTSIDE = 0.2
 _GEV_CEILING = 100
 _COLUMNS = ("s_plus", "s_minus", "sign", "weights", "mass", "event", "event_id", "row")
+_POSITION = ("s_plus", "s_minus")
 _SKETCH_CELL = 0.02  # GeV²; wider than most reprocessings move an event
 
 
@@ -92,7 +93,7 @@ class DalitzSample:
         """
         if "sign" in columns:
             columns = keep_signed(columns, "sign", rows, source)
-        columns = each_event_once(_inside_boundary(columns, phase_space, rows, source), rows, source)
+        columns = each_event_once(_inside_boundary(columns, phase_space, rows, source), _POSITION, rows, source)
         return cls._from_usable(columns, phase_space, rows, source)
 
     @classmethod
@@ -245,7 +246,7 @@ class DoubleTags(NamedTuple):
         """From finite columns, whose earlier losses `rows` holds."""
         for prefix in ("tag_", ""):
             columns = _inside_boundary(columns, phase_space, rows, source, prefix)
-        columns = each_event_once(columns, rows, source)
+        columns = each_event_once(columns, _POSITION, rows, source)
         signal = DalitzSample._from_usable(columns, phase_space, rows, source)
         return cls(signal, replace(signal, s_plus=columns["tag_s_plus"], s_minus=columns["tag_s_minus"]))
 

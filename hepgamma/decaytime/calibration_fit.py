@@ -33,8 +33,6 @@ _POWERLESS = (
     "and that any friends belong to these files."
 )
 _EVENTS_FOR_LIFETIME = 10_000
-# The resolution was fitted with τ fixed, and a misfit of its shape moves τ by up to about this share.
-_LIFETIME_TOLERANCE = 0.015
 # What a sample cannot fix is held at its start: first the tail's shape, then its fraction.
 # On the last rung the top bin's core follows the other bins'.
 _LADDER = (
@@ -113,7 +111,7 @@ def calibrate(
     thinned = sample.take(slice(None, None, len(sample) // _EVENTS_FOR_LIFETIME + 1))
     lifetime = fit_lifetime(thinned, calibration, propagate=False)
     validity = judge_sample(tagged, model, event_rows(tagged, tagging) if binned else rows)
-    validity += judge_lifetime(lifetime, calibration, sample.source, _LIFETIME_TOLERANCE)
+    validity += judge_lifetime(lifetime, calibration, sample.source)
     if power < 2 * estimate.error("tagging_power"):
         validity += Validity.invalid(_POWERLESS)
     return replace(calibration, estimate=replace(estimate, validity=validity))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hepgamma._types import Array
+from hepgamma.decaytime.calibration import Calibration
 from hepgamma.decaytime.likelihood import TimeLikelihood
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import Kind
@@ -21,6 +22,7 @@ from hepgamma.validity import VALID, Validity
 # A resolution function is never quite right, and that alone can pass for this much background of each kind.
 _PROMPT_TOLERANCE, _UNMIXED_TOLERANCE = 0.003, 0.01
 _PROMPT_WIDTH = 1.3  # in units of each event's σ
+_MAX_R_MISMATCH = 0.2  # the share of events that would have to change their r bin
 _SUBTRACT = "Subtract it with delta_e, or give sWeights as `weight`."
 
 
@@ -36,6 +38,31 @@ def judge_sample(tagged: TimeSample, model: TimeModel, blocks: Sequence[Rows]) -
     if tagged.q_sig is not None:
         validity += _judge_unmixed_background(tagged, model, blocks)
     return validity
+
+
+def judge_tags(sample: TimeSample, calibration: Calibration) -> Validity:
+    """Whether the events fall into the r bins, and stay untagged, about as those of the calibration did."""
+    expected, bins = calibration.efficiencies, r_bin(np.abs(sample.qr), calibration.model.tagging.r_edges)
+    found = np.bincount(bins, sample.event_weights * (sample.qr != 0), len(expected)) / sample.event_weights.sum()
+    validity = VALID
+    if np.abs(found / found.sum() - expected / expected.sum()).sum() / 2 > _MAX_R_MISMATCH:
+        validity += Validity.doubtful(
+            "r is distributed unlike in the calibration. Is qr from the same tagger, and uncut?"
+        )
+    if found.sum() < (1 - _MAX_R_MISMATCH) * expected.sum():
+        validity += Validity.doubtful(
+            f"{found.sum():.0%} of the events in {sample.source} are tagged, and {expected.sum():.0%} in the "
+            "calibration. Is qr filled in every file?"
+        )
+    return validity
+
+
+def lifetime_pull(sample: TimeSample, model: TimeModel, blocks: Sequence[Rows]) -> float:
+    """By about how many errors a fit of τ would move it. This takes one step in τ, where that fit takes many."""
+    longer = model.with_values({"tau": 1.001 * model.mixing.tau})
+    before, after = (_densities("untagged", one, blocks, len(sample)) for one in (model, longer))
+    pulls = sample.event_weights * np.log(after / before)
+    return float(pulls.sum() / np.linalg.norm(by_event(pulls, sample.event)))
 
 
 def _judge_direction(sample: TimeSample) -> Validity:

@@ -10,12 +10,12 @@ import numpy as np
 
 from hepgamma._types import Array
 from hepgamma.decaytime.calibration import SOURCE, Calibration
-from hepgamma.decaytime.checks import judge_sample
+from hepgamma.decaytime.checks import judge_sample, judge_tags, lifetime_pull
 from hepgamma.decaytime.likelihood import TimeLikelihood
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.rates import Kind
 from hepgamma.decaytime.resolution import FITTED_RESOLUTION
-from hepgamma.decaytime.rows import event_rows
+from hepgamma.decaytime.rows import Rows, event_rows
 from hepgamma.decaytime.sample import TimeSample, require_both_flavors
 from hepgamma.errors import FitError, InputError
 from hepgamma.stats.covariance import sandwich
@@ -28,6 +28,9 @@ from hepgamma.validity import Validity, warns
 MIN_DISTANCE_FROM_ONE = 2.0
 MIN_TAGGED_EVENTS = 300
 """With fewer, the errors of S and C are about a tenth too small."""
+# The resolution was fitted with τ fixed, and a misfit of its shape moves τ by about this share.
+_LIFETIME_TOLERANCE = 0.01
+_SUSPECT_LIFETIME = 2.5  # errors; beyond it, a fit of τ has the last word
 _MAX_LIFETIME_GAP = 0.2  # as a share of τ; beyond it, the cause is more likely a unit than a background
 
 
@@ -37,7 +40,7 @@ def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = Tr
 
     The error has the sources "statistics" and "calibration". `propagate=False` leaves the second
     out, for studies in which the calibration is the truth. The estimate is valid if the calibration is, and if the
-    sample shows neither background nor a reversed Δt.
+    sample shows neither background, nor another lifetime, nor a reversed Δt.
     """
     tagged = replace(sample.take(calibration.covers(sample.qr)), q_sig=None)
     if len(tagged) < MIN_TAGGED_EVENTS:
@@ -50,20 +53,24 @@ def fit_cp(sample: TimeSample, calibration: Calibration, *, propagate: bool = Tr
         raise InputError(
             f"qr in {sample.source} is only ±1, but the calibration has a range of r. Give the tag times its dilution."
         )
-    fit = _fit("cp", tagged, calibration, ["S", "C"], propagate)
+    rows = event_rows(tagged, calibration.model.tagging)
+    validity = judge_tags(sample, calibration)
+    if abs(lifetime_pull(tagged, calibration.model, rows)) > _SUSPECT_LIFETIME:
+        validity += judge_lifetime(fit_lifetime(sample, calibration), calibration, sample.source)
+    fit = _fit("cp", tagged, rows, calibration, ["S", "C"], propagate)
     if np.hypot(*fit.values) > 1 + 5 * max(fit.error("S"), fit.error("C")):
         raise FitError(f"S² + C² in {sample.source} is far above 1, so the calibration does not belong to this sample.")
-    return fit
+    return replace(fit, validity=fit.validity + validity)
 
 
 @warns
 def fit_lifetime(sample: TimeSample, calibration: Calibration, *, propagate: bool = True) -> Estimate:
     """τ in ps from all events, whatever their tags: a check of the resolution."""
-    return _fit("untagged", sample, calibration, ["tau"], propagate)
+    return _fit("untagged", sample, event_rows(sample, calibration.model.tagging), calibration, ["tau"], propagate)
 
 
-def judge_lifetime(lifetime: Estimate, calibration: Calibration, source: str, tolerance: float = 0.0) -> Validity:
-    """Whether a sample has the lifetime that a fit assumes, within its error and a `tolerance` as a share of τ.
+def judge_lifetime(lifetime: Estimate, calibration: Calibration, source: str) -> Validity:
+    """Whether a sample has the lifetime that a fit assumes.
 
     Raises:
         FitError: If it is off by more than a background or a resolution model could explain.
@@ -76,7 +83,7 @@ def judge_lifetime(lifetime: Estimate, calibration: Calibration, source: str, to
             "background with delta_e or weight."
         )
     return verdict(
-        2 * p_value_of_excess(abs(found - assumed) / math.hypot(error, tolerance * assumed)),
+        2 * p_value_of_excess(abs(found - assumed) / math.hypot(error, _LIFETIME_TOLERANCE * assumed)),
         f"the {finding}. Background is left in the sample, dt is not in ps, or the resolution does not describe it.",
     )
 
@@ -97,9 +104,11 @@ def with_phi1(estimate: Estimate, cp_eigenvalue: int = -1) -> Estimate:
     return replace(estimate, names=("S", "C", "phi1"), values=values, sources=sources, angles=frozenset(["phi1"]))
 
 
-def _fit(kind: Kind, sample: TimeSample, calibration: Calibration, names: list[str], propagate: bool) -> Estimate:
+def _fit(
+    kind: Kind, sample: TimeSample, rows: Sequence[Rows], calibration: Calibration, names: list[str], propagate: bool
+) -> Estimate:
     weights = sample.event_weights
-    likelihood = TimeLikelihood(kind, event_rows(sample, calibration.model.tagging), weights)
+    likelihood = TimeLikelihood(kind, rows, weights)
     try:
         model, free, found = likelihood.fit(calibration.model, names)
     except FitError:

@@ -82,7 +82,7 @@ def read_simulated(
     rows = RowCounts()
     columns, source, _ = _read_selected(table, names | flags, config.model.preset_cuts, limits, rows)
     if table.best_candidate:
-        columns = each_event_once(columns, rows, source)
+        columns = each_event_once(columns, ["delta_e"], rows, source)
     chosen = {name: columns[f"is_{name}"] == 1 for name in cuts}
     return {
         name: (columns["delta_e"][is_part], columns["weight"][is_part] if "weight" in columns else None)

@@ -138,7 +138,7 @@ def usable_rows(
     if "q_sig" in columns:
         columns = keep_signed(columns, "q_sig", rows, source)
     _check_qr(columns["qr"], source)
-    columns = each_event_once(columns | {"qr": tags_of(columns["qr"])}, rows, source)
+    columns = each_event_once(columns | {"qr": tags_of(columns["qr"])}, ("dt", "dt_error"), rows, source)
     if len(columns["dt"]) < MIN_EVENTS:
         raise InputError(f"Fewer than {MIN_EVENTS} events are left in {source} ({rows}). Check the files and the cuts.")
     rows.note(columns["qr"] == 0, "untagged")

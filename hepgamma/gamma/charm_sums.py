@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import FilePath
 from hepgamma.dalitz.amplitude import AmplitudeModel
-from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.belle2018 import model_or_default
 from hepgamma.dalitz.binning import Binning
 from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.config import SUMS_KIND
 from hepgamma.gamma.sums import Role, Sums
-from hepgamma.gamma.sums_fit import fit_sums
+from hepgamma.gamma.sums_fit import Solution, fit_sums
 from hepgamma.gamma.weights import Weights
 from hepgamma.io.archive import State, load_archive, save_archive
 from hepgamma.io.documents import read_json
@@ -45,21 +45,20 @@ class CharmSums(Judged):
 
     def integrals(self) -> tuple[Estimate, Goodness]:
         """The measured K_a, C_a and S_a of each fold's weights with their covariance, and the χ² of that fit."""
-        estimate, goodness = self._own_fit
-        return replace(estimate, validity=self.validity), goodness
+        return replace(self._own_fit.estimate, validity=self.validity), self._own_fit.goodness
 
     @cached_property
     def validity(self) -> Validity:
         """That of the charm samples, and whether their sums agree with each other."""
         try:
-            agreement = self._own_fit[1].verdict("the charm samples' sums", SUMS_ADVICE)
+            agreement = self._own_fit.goodness.verdict("the charm samples' sums", SUMS_ADVICE)
         except FitError:
             # Small samples may need the B decays to settle, and that fit tests them as well.
             agreement = VALID
         return agreement + Validity.from_dict(self.provenance)
 
     @cached_property
-    def _own_fit(self) -> tuple[Estimate, Goodness]:
+    def _own_fit(self) -> Solution:
         return fit_sums(self.sums, self.weights)
 
     @classmethod
@@ -74,7 +73,7 @@ class CharmSums(Judged):
         source: str = "the values given",
     ) -> CharmSums:
         """From measured (c_1 … c_N, s_1 … s_N), and the flavour fractions K_i of the bins −N … −1, 1 … N."""
-        model, size = amplitude or Belle2018(), 2 * binning.pairs
+        model, size = model_or_default(amplitude), 2 * binning.pairs
         phases, fractions = np.asarray(phases, float), np.asarray(fractions, float)
         if not (phases.shape == fractions.shape == (size,) and np.all(np.isfinite(phases)) and np.all(fractions > 0)):
             raise InputError(

@@ -20,6 +20,7 @@ from hepgamma.gamma.checks import check_b_sample, check_distinct
 from hepgamma.gamma.goodness import goodness_of_fit
 from hepgamma.gamma.intervals import Profile
 from hepgamma.gamma.likelihood import BEvents, BLikelihood, ChargeLikelihood, polar_map, polar_point
+from hepgamma.gamma.purity import flat_share
 from hepgamma.gamma.rates import CARTESIAN, CHARGES, POLAR, canonical, nearest_equivalent
 from hepgamma.stats.blinding import blinded, offset
 from hepgamma.stats.covariance import replica_covariance, sandwich
@@ -168,7 +169,8 @@ def fit_gamma(sample: DalitzSample | Sequence[DalitzSample], inputs: CharmInputs
         "than its error."
     )
     fit = replace(_widened(fit), goodness=goodness)
-    return fit.judged(goodness.verdict("the B sample", advice) + inputs.validity, samples)
+    validity = goodness.verdict("the B sample", advice) + flat_share(events, inputs, fit.cartesian.values).validity
+    return fit.judged(validity + inputs.validity, samples)
 
 
 def charm_covariance(inputs: CharmInputs, fit: Callable[[CharmInputs], ArrayLike], values: ArrayLike) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hepgamma._types import Array, Preset, Progress, no_progress
 from hepgamma.dalitz.amplitude import AmplitudeModel
-from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.belle2018 import Belle2018, model_or_default
 from hepgamma.dalitz.interference import CharmInputs, Terms, cp_rate, flavor_rate
 from hepgamma.dalitz.phase_space import mirror
 from hepgamma.dalitz.sample import DalitzSample
@@ -65,7 +65,7 @@ def learn_charm_inputs(
     toys, after it is adapted to the flavour tags if the CP tags then fit it better.
     """
     given = {"method": method, "preset": preset, "errors": errors, "replicas": replicas, "capacity": capacity}
-    settings, model = Learning.from_dict(given | {"seed": seed}, source="the arguments"), amplitude or Belle2018()
+    settings, model = Learning.from_dict(given | {"seed": seed}, source="the arguments"), model_or_default(amplitude)
     check_charm_samples(flavor, cp_even, cp_odd, model)
     check_distinct([flavor, cp_even, cp_odd])
     samples = [flavor.as_d0(), cp_even, cp_odd]

@@ -11,7 +11,7 @@ import numpy as np
 
 from hepgamma._types import Array, Progress, no_progress
 from hepgamma.dalitz.amplitude import AmplitudeModel
-from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.belle2018 import model_or_default
 from hepgamma.dalitz.binning import Binning
 from hepgamma.dalitz.interference import CharmInputs
 from hepgamma.dalitz.phase_space import mirror
@@ -71,7 +71,7 @@ def learn_phase(
 
     These are charm inputs to plot, to sample and to build bins from. For γ, use `measure_charm`.
     """
-    model = amplitude or Belle2018()
+    model = model_or_default(amplitude)
     check_threshold_samples(samples.flavor, samples.cp_tags, samples.double_tags, model)
     densities = _flavor_densities(
         samples.flavor.as_d0(), slice(None), seed, partial(progress, "Training the flavour flow")
@@ -107,7 +107,7 @@ def measure_charm(
         )
     if binning is not None and method != "binned":
         raise InputError(f'`binning` has no effect on the {method} method. Leave it out, or take method="binned".')
-    model, rng = amplitude or Belle2018(), np.random.default_rng([seed, *b"charm folds"])
+    model, rng = model_or_default(amplitude), np.random.default_rng([seed, *b"charm folds"])
     check_threshold_samples(samples.flavor, samples.cp_tags, samples.double_tags, model)
     pairs = samples.double_tags.signal.effective_size
     few = pairs < _FULL_SET_DOUBLE_TAGS or samples.flavor.effective_size < _FULL_SET_FLAVOR

@@ -12,6 +12,7 @@ from scipy.linalg import solve_triangular
 from hepgamma._types import Array
 from hepgamma.errors import FitError
 from hepgamma.gamma.checks import UNSETTLED_SIGN
+from hepgamma.gamma.purity import FlatShare
 from hepgamma.gamma.rates import CARTESIAN, XI, dpi_cartesian
 from hepgamma.gamma.sums import FOLDS, Sums, expected_means
 from hepgamma.gamma.weights import Weights
@@ -29,10 +30,14 @@ class Solution(NamedTuple):
 
     estimate: Estimate
     goodness: Goodness
+    flat_share: FlatShare | None = None
 
 
-def fit_sums(sums: Sequence[Sums], weights: Sequence[Weights]) -> Solution:
-    """Gauss–Newton, from the integrals that the weights' guides have. That start picks the overall sign of S."""
+def fit_sums(sums: Sequence[Sums], weights: Sequence[Weights], flat_means: Sequence[Array] = ()) -> Solution:
+    """Gauss–Newton, from the integrals that the weights' guides have. That start picks the overall sign of S.
+
+    With the `Weights.flat_means` of each set, the B → D K samples are tested for background.
+    """
     problem = _Problem(sums, weights)
     whitening = [_whitening(one.metric) for one in sums]
     try:
@@ -57,15 +62,37 @@ def fit_sums(sums: Sequence[Sums], weights: Sequence[Weights]) -> Solution:
         sources["efficiency"] = pulls @ pulls.T
     estimate = Estimate(problem.names, point[: len(problem.names)], dict(sorted(sources.items())))
 
-    return Solution(estimate, _goodness(problem, sums, point))
-
-
-def _goodness(problem: _Problem, sums: Sequence[Sums], point: Array) -> Goodness:
-    """A χ² of the residuals, added over the folds of each sample, since a real fault moves them all alike."""
     # With the covariance of all folds, one rare event cannot pass for a bad fit.
-    table = problem.whitened(point, [_whitening(((FOLDS - 1) * one.metric + one.covariance) / FOLDS) for one in sums])
+    whitening = [_whitening(((FOLDS - 1) * one.metric + one.covariance) / FOLDS) for one in sums]
+    table = problem.whitened(point, whitening)
     fitted = np.linalg.qr(table[:, 1:])[0]
     residuals = table[:, 0] - fitted @ (fitted.T @ table[:, 0])
+    goodness = _goodness(sums, residuals, fitted)
+    if not flat_means:
+        return Solution(estimate, goodness)
+
+    # Background would move the means of the B → D K samples towards the flat ones, and no others.
+    # It starts from the fitted means, because the measured ones would share their noise with the residuals.
+    moves = []
+    for one, whiten, (gap, _) in zip(sums, whitening, problem.linearized(point), strict=True):
+        is_dk = one.role.kind == "dk"
+        moves.append(whiten @ (flat_means[one.fold % len(weights)] - one.means - gap) if is_dk else np.zeros(len(gap)))
+    background = np.concatenate(moves)
+    return Solution(estimate, goodness, _share_along(background, residuals, fitted))
+
+
+def _share_along(direction: Array, residuals: Array, fitted: Array) -> FlatShare:
+    """What one more parameter would come out as, if it moved the whitened means in this direction."""
+    direction = np.pad(direction, (0, len(residuals) - len(direction)))
+    free = direction - fitted @ (fitted.T @ direction)
+    return FlatShare(float(-free @ residuals / (free @ free)), float((free @ free) ** -0.5))
+
+
+def _goodness(sums: Sequence[Sums], residuals: Array, fitted: Array) -> Goodness:
+    """A χ² of the residuals, added over the folds of each sample, since a real fault moves them all alike.
+
+    The columns of `fitted` span what the fit's parameters can change.
+    """
     labels = [(index - one.fold, row) for index, one in enumerate(sums) for row in range(len(one.means))]
     groups = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
     adding = np.eye(groups.max() + 1)[groups].T / np.sqrt(np.bincount(groups))[:, None]

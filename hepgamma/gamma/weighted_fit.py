@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from hepgamma.dalitz.amplitude import AmplitudeModel
-from hepgamma.dalitz.belle2018 import Belle2018
+from hepgamma.dalitz.belle2018 import model_or_default
 from hepgamma.dalitz.sample import DalitzSample
 from hepgamma.errors import FitError, InputError
 from hepgamma.gamma.cells import Located
@@ -44,7 +44,7 @@ def fit_weighted(
     ]
     if not any(kind == "dk" for kind, _ in samples):
         raise InputError("γ needs at least one sample of B± → D K±.")
-    model, rng, sums = amplitude or Belle2018(), np.random.default_rng([seed, *b"b folds"]), list(charm.sums)
+    model, rng, sums = model_or_default(amplitude), np.random.default_rng([seed, *b"b folds"]), list(charm.sums)
     check_distinct([sample for _, sample in samples])
     maps = [sample.efficiency for _, sample in samples]
     for kind, sample in samples:
@@ -58,7 +58,9 @@ def fit_weighted(
             events, folds = Located.of([part], charm.weights[0].binning), deal_folds(part, rng)
             role = Role("dk" if kind == "dk" else "dpi", charge)
             sums += measure_sums(role, [part], events, folds, charm.weights, f"b {maps.index(sample.efficiency)}")
-    estimate, goodness = fit_sums(sums, charm.weights)
+    flat_means = [part.flat_means(charm.phase_space) for part in charm.weights]
+    estimate, goodness, flat_share = fit_sums(sums, charm.weights, flat_means)
+    assert flat_share is not None
     noise = noise_shares(sums, charm.weights, estimate)
     if noise.max() > MAX_NOISE:
         raise FitError(
@@ -70,5 +72,5 @@ def fit_weighted(
     widening = np.resize(1 / (1 - noise), len(xy.names))
     sources = {name: part * np.outer(widening, widening) for name, part in xy.sources.items()}
     fit = GammaFit.from_cartesian(replace(xy, sources=sources), goodness)
-    verdict = goodness.verdict("the samples' sums", SUMS_ADVICE) + charm.validity
+    verdict = goodness.verdict("the samples' sums", SUMS_ADVICE) + flat_share.validity + charm.validity
     return fit.judged(verdict, [sample for _, sample in samples])

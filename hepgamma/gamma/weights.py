@@ -14,6 +14,7 @@ import numpy as np
 from hepgamma._types import Array
 from hepgamma.dalitz.binning import Binning
 from hepgamma.dalitz.interference import CharmInputs, Terms
+from hepgamma.dalitz.phase_space import PhaseSpace
 from hepgamma.gamma.cells import HALF_POINTS, Located
 from hepgamma.gamma.rates import CHARGES, b_basis, combine, to_cartesian
 from hepgamma.io.archive import State
@@ -83,6 +84,14 @@ class Weights:
         return np.concatenate(
             [((k + k_bar) @ self.even)[1:], (k - k_bar) @ self.odd, 2 * c @ self.even, 2 * s @ self.odd]
         )
+
+    def flat_means(self, space: PhaseSpace) -> Array:
+        """The mean of each weight but the constant, for events that lie flat in the Dalitz plot."""
+        areas = space.jacobian(HALF_POINTS)
+        if self.binning is not None:
+            pairs = np.abs(self.binning.index(*space.from_square(HALF_POINTS))) - 1
+            areas = np.bincount(pairs, areas, self.binning.pairs)
+        return np.append(areas @ self.even[:, 1:] / areas.sum(), np.zeros(self.odd.shape[1]))
 
     @property
     def names(self) -> list[str]:

@@ -194,6 +194,9 @@ class Ntuple:
             chunk["row"] = rows.read + np.arange(count)
             if event:
                 chunk["event"] = event_hashes(branches[name].first for name in event)
+            if "weight" in computed:
+                parts = [branches[name].first for name in computed["weight"].branches]
+                chunk["weight"] = _with_sentinels_of(parts, chunk["weight"])
             rows.read += count
             if cut:
                 chunk = rows.select(chunk, np.broadcast_to(cut.passes(branches, self.label), count), "failed the cut")
@@ -221,3 +224,15 @@ class Ntuple:
             raise InputError(
                 f"{self.label} has no branch {text!r}. Did you mean {self._by_mangled[close[0]]!r}?"
             ) from error
+
+
+def _with_sentinels_of(parts: Sequence[Array], weights: Array) -> Array:
+    """The weights, with a sentinel where one in a branch has gone into them, as in 0.5 * w.
+
+    Such a weight stands out in size. One that does not comes from an expression that has seen to the sentinel.
+    """
+    has_sentinel = np.any([np.isin(values, _SENTINELS) for values in parts], axis=0)
+    if not has_sentinel.any():
+        return weights
+    largest = np.max(np.abs(weights), where=~has_sentinel & np.isfinite(weights), initial=0)
+    return np.where(has_sentinel & (np.abs(weights) > 2 * largest), _SENTINELS[0], weights)

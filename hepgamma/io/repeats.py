@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,14 +16,14 @@ from numpy.typing import ArrayLike
 
 from hepgamma._types import Array
 from hepgamma.errors import InputError
-from hepgamma.io.rows import RowCounts
+from hepgamma.io.rows import NOT_BEST, RowCounts
 
 NO_EVENT = np.uint64(0)
 FURTHER_CANDIDATE = "kept as a further candidate of an event"
-LABELS = ("row", "event", "rank")
+LABELS = ("row", "event", "rank", "place")
 """The columns that say where a row came from, and not what it holds."""
 _MAX_CANDIDATES = 300
-_NEGLIGIBLE_CHANCE = 1e-3  # pairs of rows that agree by chance, in a whole sample
+_NEGLIGIBLE_CHANCE = 0.1  # pairs of rows that agree by chance, in a whole sample
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads neighbouring numbers evenly
 
 
@@ -63,8 +63,13 @@ def with_event_numbers(columns: dict[str, Array], numbers: ArrayLike | None) -> 
     return columns | {"event": event_hashes([numbers])}
 
 
-def each_event_once(columns: dict[str, Array], rows: RowCounts, source: str) -> dict[str, Array]:
+def each_event_once(
+    columns: dict[str, Array], measured: Sequence[str], rows: RowCounts, source: str
+) -> dict[str, Array]:
     """A sample's columns without copies of a row and, if they have a "rank", with each event's lowest rank only.
+
+    Rows that agree in the `measured` columns, but differ in others such as the weight or the tag, are one decay that
+    was processed twice. They get a common "place", by which `group_candidates` knows them.
 
     Raises:
         InputError: If there are copies that cannot be told from chance coincidences.
@@ -73,19 +78,27 @@ def each_event_once(columns: dict[str, Array], rows: RowCounts, source: str) -> 
         columns = columns | {"event": _credible(columns["event"])}
         is_copy = _repeated(row_hashes([columns["event"], *_contents(columns)])) & (columns["event"] != NO_EVENT)
         columns = rows.drop_copies(columns, is_copy)
-    columns = rows.drop_copies(columns, copies_by_value(_contents(columns), source))
+    if _has_repeats(row_hashes(_contents(columns, measured))):
+        columns = rows.drop_copies(columns, copies_by_value(_contents(columns), source))
+        position = _contents(columns, measured)
+        places = row_hashes(position)
+        if _are_precise(position, _repeated(places)):
+            columns = columns | {"place": places}
     if "rank" in columns:
-        columns = rows.select(columns, _is_best(columns, source), "not its event's best candidate")
+        columns = rows.select(columns, _is_best(columns, source), NOT_BEST)
     return columns
 
 
 def group_candidates(columns: Mapping[str, Array], rows: RowCounts) -> Array | None:
     """Each row's event, counted from 0, or None if no event has several candidates."""
-    if "event" not in columns or not _has_repeats(columns["event"][columns["event"] != NO_EVENT]):
+    names = columns.get("event")
+    if "place" in columns:
+        names = _event_of_each_place(columns["place"], names)
+    if names is None or not _has_repeats(names[names != NO_EVENT]):
         return None
     # Events are numbered by their hashes, so the order of the rows does not matter.
-    events = np.unique(columns["event"], return_inverse=True)[1]
-    is_alone = columns["event"] == NO_EVENT
+    events = np.unique(names, return_inverse=True)[1]
+    is_alone = names == NO_EVENT
     events[is_alone] = events.max() + 1 + np.arange(np.count_nonzero(is_alone))
     rows.note(_repeated(events), FURTHER_CANDIDATE)
     return events
@@ -104,13 +117,10 @@ def copies_by_value(columns: list[Array], source: str) -> Array:
     if not _has_repeats(hashes):
         return np.zeros(len(hashes), bool)
     is_repeat = _repeated(hashes)
-    distinct = [values[~is_repeat] for values in columns]
-    all_pairs = max(math.comb(len(distinct[0]), 2), 1)
-    chances = [min((_equal_pairs(values) + 1) / all_pairs, 1) for values in distinct]
-    if all_pairs * math.prod(chances) < _NEGLIGIBLE_CHANCE:
+    if _are_precise(columns, is_repeat):
         return is_repeat
 
-    finest = int(np.argmin(chances))
+    finest = int(np.argmin([_equal_pairs(values[~is_repeat]) for values in columns]))
     equal, by_chance = _equal_pairs(hashes), _pairs_by_chance(columns, finest)
     if _is_excess(equal, by_chance):
         raise InputError(
@@ -164,8 +174,27 @@ class EventSketch:
         return cls(numbers[1:], int(numbers[0]))
 
 
-def _contents(columns: Mapping[str, Array]) -> list[Array]:
-    return [values for name, values in columns.items() if name not in LABELS]
+def _contents(columns: Mapping[str, Array], names: Iterable[str] | None = None) -> list[Array]:
+    """The named columns, or all but the labels. They are in float32, since a copy may have been saved so."""
+    with np.errstate(over="ignore"):
+        return [columns[name].astype(np.float32) for name in names or columns if name not in LABELS]
+
+
+def _are_precise(columns: list[Array], is_repeat: Array) -> bool:
+    """Whether no two rows would agree in all these columns by chance."""
+    all_pairs = max(math.comb(int(np.count_nonzero(~is_repeat)), 2), 1)
+    chances = [min((_equal_pairs(values[~is_repeat]) + 1) / all_pairs, 1) for values in columns]
+    return all_pairs * math.prod(chances) < _NEGLIGIBLE_CHANCE
+
+
+def _event_of_each_place(places: Array, events: Array | None) -> Array:
+    """For each row, the highest event hash among the rows in its place, or the place's own if they have none."""
+    if events is None:
+        return places
+    index = np.unique(places, return_inverse=True)[1]
+    highest = np.full(index.max() + 1, NO_EVENT)
+    np.maximum.at(highest, index, events)
+    return np.where(highest[index] == NO_EVENT, places, highest[index])
 
 
 def _credible(events: Array) -> Array:

@@ -15,7 +15,9 @@ from hepgamma.errors import InputError
 from hepgamma.validity import VALID, Validity
 
 COPY = "a copy of another row"
+NOT_BEST = "not its event's best candidate"
 MAX_LOST_SHARE = 0.05
+_MAX_FURTHER_CANDIDATES = 0.5  # for each event
 # The sizes of a charge, and of the PDG codes of the leptons, hadrons, D and B mesons that can tell a flavour.
 _LABEL_SIZES = (1, 11, 13, 211, 321, 411, 413, 421, 423, 511, 521)
 _SENTINEL_SIZES = (9, 99, 999, 9999, 99_999, 999_999)
@@ -67,7 +69,7 @@ class RowCounts:
         self.adjusted += Counter({reason: int(np.count_nonzero(changed))})
 
     def validity(self, source: str) -> Validity:
-        """Warnings of a large loss of rows, and of many copies."""
+        """Warnings of a large loss of rows, and of many copies or candidates."""
         verdict = VALID
         lost, copies = self.lost.total(), self.dropped[COPY]
         if lost > MAX_LOST_SHARE * (self.used + lost):
@@ -79,6 +81,11 @@ class RowCounts:
             verdict += Validity.doubtful(
                 f"{copies:,} rows of {source} were copies of others, and were dropped. Look for files that repeat "
                 "others. To count an event more than once on purpose, give it a weight."
+            )
+        if self.dropped[NOT_BEST] > _MAX_FURTHER_CANDIDATES * self.used:
+            verdict += Validity.doubtful(
+                f"`best_candidate` dropped {self.dropped[NOT_BEST]:,} rows of {source}, and kept {self.used:,}. If "
+                "event numbers start anew in each job, add the branch that tells jobs apart to `event`."
             )
         return verdict
 

@@ -34,6 +34,7 @@ _OF_OTHER_MODES = {22, 111, 313, 323, 423, 511, 531}
 _BACHELOR_MASSES = {"b": 0.494, "b_dpi": 0.140}  # GeV
 _BETWEEN_THE_KAONS = 0.4956  # GeV
 _B_MASS_TOLERANCE = 0.3  # GeV; wide enough for a sample that is mostly background
+_MAX_OTHER_HADRONS = 0.002
 _B_NAME = r"(?<![a-z])b[upm]?_?(2|to)?_?d0?_?"
 _MODE_NAMES = {"b": _B_NAME + r"k(?!s)", "b_dpi": _B_NAME + r"pi(?!pi|0)"}
 # The mean sign of s₊ − s₋ is about 0.47 for D0 decays. Background dilutes it, so any clear lean counts.
@@ -114,6 +115,9 @@ def _b_mode(rows: Excerpt, decay: Decay, particles: list[Particle], codes: dict[
     """Whether B decays are to D K or to D π, and how that is known."""
     if set(codes.values()) & _OF_OTHER_MODES:
         return FILL_IN, f"CHECK: the PDG codes show more than a D and one hadron. {_CHOICES}"
+    for name in codes:
+        if all(np.mean(np.abs(rows[name]) == code) > _MAX_OTHER_HADRONS for code in (_KAON, _PION)):
+            return FILL_IN, f"CHECK: {name} has both kaons and pions. Cut on it, and name the table b or b_dpi."
     meson = decay.meson
     # Beside a refitted D stands its measured KS, which is 4 MeV heavier than a K+.
     tracks = [one for one in particles if meson and one.refit in (meson.refit, "") and one.names[0] not in meson.names]
@@ -158,6 +162,12 @@ def _signed(rows: Excerpt, decay: Decay, role: str, sign: str, is_b: bool = Fals
         return Guess(FILL_IN, keys, (remark,), only_charge)
     if decay.order == "charges" or (decay.order == "names" and not mirrored):
         return Guess(role, keys, (), only_charge)
+    if len(mirrored) == len(parts) and decay.order == "names":
+        remark = (
+            f"CHECK: either {sign} has the opposite sign, or the pions' names are exchanged. The events cannot tell "
+            f"which, and the wrong guess gives 180° − γ. Mend the one that is wrong, and name this table {role}."
+        )
+        return Guess(FILL_IN, keys, (remark,), only_charge)
     if len(mirrored) == len(parts):
         keys |= decay.exchanged().keys
     elif mirrored:

@@ -64,11 +64,6 @@ class Excerpt:
             self._columns[branch] = self._read(branch)
         return self._columns[branch]
 
-    @property
-    def is_damaged(self) -> bool:
-        """Whether no branch that was tried could be decoded."""
-        return bool(self.unreadable) and self.unreadable.keys() == self._columns.keys()
-
     def holds_arrays(self, branch: str) -> bool:
         """Whether a branch has an array in each row."""
         try:

@@ -61,9 +61,8 @@ class _Sample:
         if (other.guess.role, _needed_keys(other.guess)) != (self.guess.role, _needed_keys(self.guess)):
             return False
         is_other_charge = self.guess.only_charge * other.guess.only_charge < 0
-        # Samples of an unknown kind are joined only if they are numbered parts of one.
-        stems = {re.sub(r"\d+", "", sample.files[0]) for sample in (self, other)}
-        is_same_kind = self.guess.role != FILL_IN or len(stems) == 1
+        # Two modes, or data and their simulation, look alike. So only the numbered parts of one sample are joined.
+        is_same_kind = _stem(self.files[0]) == _stem(other.files[0])
         if other.trees == self.trees:
             return is_same_kind or is_other_charge
         return is_other_charge and other.files == self.files
@@ -118,10 +117,15 @@ def inspect_files(
     return Inspection(branches, "\n".join([*lines, *_tables(_joined(by_tree, _Sample.takes))]))
 
 
+def _stem(file: str) -> str:
+    """What the paths of one sample's job files, years and magnet polarities have in common."""
+    return re.sub(r"\d+|mag_?(up|down)", "", file.lower())
+
+
 def _guess(ntuple: Ntuple) -> Guess:
     rows = Excerpt(ntuple.by_candidate())
     guess = guess_time_sample(rows) or guess_dalitz_sample(rows)
-    if rows.is_damaged:
+    if rows.unreadable and not guess:
         raise next(iter(rows.unreadable.values()))
     if guess:
         skipped = [f"CHECK: {', '.join(rows.unreadable)} could not be read."] if rows.unreadable else []
@@ -178,10 +182,13 @@ def _tables(samples: Sequence[_Sample]) -> Iterator[str]:
         # One configuration has one [flavor], and serves one angle.
         if (role in _ONCE and role in roles) or (roles and ("data" in roles) != (role == "data")):
             yield "# CHECK: this sample is left out, since the configuration has no room for a second of its kind."
+            yield "# If it is more of the same sample, and no simulation of it, add its files to the first."
             lines = [f"# {line}" for line in lines]
         else:
             roles.append(role)
         yield from lines
+        if is_repeated:
+            yield "# CHECK: each table of this name counts as data. Remove any that holds a simulation."
         for remark in _remarks_on(sample):
             yield from _comment(remark)
     if roles and "data" not in roles and FILL_IN not in roles:

@@ -213,7 +213,8 @@ class TimeChain:
     def _cp_fit(self) -> Estimate | None:
         if self.cp is None:
             return None
-        return judged_cp_fit(self.samples[1], CPStage(self.cp).reconciled(self.calibrated))[0]
+        stage = CPStage(self.cp)
+        return judged_cp_fit(self.samples[1], stage.reconciled(self.calibrated), stage.channel)[0]
 
     def _check_saved(self) -> None:
         if self.saved is None:
