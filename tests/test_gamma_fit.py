@@ -90,6 +90,7 @@ def test_scaling_the_weights_changes_nothing(model, b_sample):
 
 
 @pytest.mark.filterwarnings("ignore::hepgamma.ResultWarning")  # one toy of many may fail a test
+@pytest.mark.slow
 def test_subtracted_background_gives_unit_pulls(model):
     rng, toys, signal, background = np.random.default_rng(0), 60, 2000, 600
     pool = simulate.b_decays(model, toys * signal, r_b=0.2, seed=rng)

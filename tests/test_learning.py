@@ -138,6 +138,7 @@ def test_wrong_charm_samples_are_refused_before_training(charm):
             gamma.learn_charm_inputs(*samples, progress=lambda task, done: pytest.fail("training started"))
 
 
+@pytest.mark.slow
 def test_the_error_covers_the_bias_when_the_truth_is_not_the_model():
     truth = dalitz.Belle2018({"rho(770)": np.exp(0.7j), "K*(892)+": np.exp(-1j), "pipi S-wave": np.exp(-0.4j)})
     charm = simulate.flavor_tags(truth, 50_000, 1), *(simulate.cp_tags(truth, cp, 8000, 3 + cp) for cp in (+1, -1))

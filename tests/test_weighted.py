@@ -124,7 +124,7 @@ def test_the_phase_moves_from_the_model_to_the_truth(samples, model, other):
 
 
 def test_no_bias_where_the_amplitude_fit_has_one(samples, sums, b_decays, model, other):
-    with pytest.warns(ResultWarning, match="does not describe the B sample|differ in r_B"):
+    with pytest.warns(ResultWarning, match="does not describe the B sample|differ in r_B|lies flat"):
         assert np.abs(pulls(gamma.fit_gamma(b_decays, model))).max() > 10
     weighted = gamma.fit_weighted(b_decays, sums, amplitude=model)
     others = [

@@ -60,7 +60,8 @@ def judge_tags(sample: TimeSample, calibration: Calibration) -> Validity:
 def lifetime_pull(sample: TimeSample, model: TimeModel, blocks: Sequence[Rows]) -> float:
     """By about how many errors a fit of τ would move it. This takes one step in τ, where that fit takes many."""
     longer = model.with_values({"tau": 1.001 * model.mixing.tau})
-    before, after = (_densities("untagged", one, blocks, len(sample)) for one in (model, longer))
+    # The rows remember their last model, so the one that the next fit needs comes second.
+    after, before = (_densities("untagged", one, blocks, len(sample)) for one in (longer, model))
     pulls = sample.event_weights * np.log(after / before)
     return float(pulls.sum() / np.linalg.norm(by_event(pulls, sample.event)))
 

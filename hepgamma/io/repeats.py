@@ -23,7 +23,8 @@ FURTHER_CANDIDATE = "kept as a further candidate of an event"
 LABELS = ("row", "event", "rank", "place")
 """The columns that say where a row came from, and not what it holds."""
 _MAX_CANDIDATES = 300
-_NEGLIGIBLE_CHANCE = 0.1  # pairs of rows that agree by chance, in a whole sample
+_NEGLIGIBLE_CHANCE, _SMALL_CHANCE = 1e-3, 0.1  # pairs of rows that agree by chance, in a whole sample
+_FEW_REPEATS = 8
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads neighbouring numbers evenly
 
 
@@ -82,7 +83,8 @@ def each_event_once(
         columns = rows.drop_copies(columns, copies_by_value(_contents(columns), source))
         position = _contents(columns, measured)
         places = row_hashes(position)
-        if _are_precise(position, _repeated(places)):
+        is_repeat = _repeated(places)
+        if np.count_nonzero(is_repeat) > _FEW_REPEATS and _are_precise(position, is_repeat):
             columns = columns | {"place": places}
     if "rank" in columns:
         columns = rows.select(columns, _is_best(columns, source), NOT_BEST)
@@ -119,6 +121,8 @@ def copies_by_value(columns: list[Array], source: str) -> Array:
     is_repeat = _repeated(hashes)
     if _are_precise(columns, is_repeat):
         return is_repeat
+    if np.count_nonzero(is_repeat) <= _FEW_REPEATS:
+        return np.zeros(len(hashes), bool)
 
     finest = int(np.argmin([_equal_pairs(values[~is_repeat]) for values in columns]))
     equal, by_chance = _equal_pairs(hashes), _pairs_by_chance(columns, finest)
@@ -181,10 +185,11 @@ def _contents(columns: Mapping[str, Array], names: Iterable[str] | None = None) 
 
 
 def _are_precise(columns: list[Array], is_repeat: Array) -> bool:
-    """Whether no two rows would agree in all these columns by chance."""
+    """Whether these columns are too precise for their repeats to be chance."""
     all_pairs = max(math.comb(int(np.count_nonzero(~is_repeat)), 2), 1)
     chances = [min((_equal_pairs(values[~is_repeat]) + 1) / all_pairs, 1) for values in columns]
-    return all_pairs * math.prod(chances) < _NEGLIGIBLE_CHANCE
+    is_many = np.count_nonzero(is_repeat) > _FEW_REPEATS
+    return all_pairs * math.prod(chances) < (_SMALL_CHANCE if is_many else _NEGLIGIBLE_CHANCE)
 
 
 def _event_of_each_place(places: Array, events: Array | None) -> Array:
@@ -225,8 +230,12 @@ def _has_repeats(values: Array) -> bool:
 
 def _repeated(values: Array) -> Array:
     """Which values have occurred in an earlier row."""
-    is_repeat = np.ones(len(values), bool)
-    is_repeat[np.unique(values, return_index=True)[1]] = False
+    # A plain sort is far quicker than one that keeps track of the rows, so only the rows concerned get the latter.
+    ordered = np.sort(values)
+    frequent = ordered[1:][ordered[1:] == ordered[:-1]]
+    is_repeat = np.isin(values, frequent)
+    rows = np.flatnonzero(is_repeat)
+    is_repeat[rows[np.unique(values[rows], return_index=True)[1]]] = False
     return is_repeat
 
 
@@ -254,4 +263,4 @@ def _pairs_by_chance(columns: list[Array], finest: int) -> float:
 
 def _is_excess(pairs: int, by_chance: float) -> bool:
     """Whether a count lies well above an estimate of it, which has its own error and may be a fifth too low."""
-    return pairs > 1.2 * by_chance + 6 * math.sqrt(by_chance) + 8
+    return pairs > 1.2 * by_chance + 6 * math.sqrt(by_chance) + _FEW_REPEATS
