@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hepgamma import InputError, ResultWarning, analysis, dalitz, decaytime, gamma, simulate, tagging
 from hepgamma.gamma.checks import check_distinct
+from hepgamma.io.repeats import copies_by_value
 from hepgamma.io.rows import COPY
 
 KEYS = {"columns": {"s_plus": "sp", "s_minus": "sm"}, "sign": "q"}
@@ -53,6 +54,15 @@ def test_a_copy_in_another_precision_or_with_another_weight_does_not_shrink_the_
         both = dalitz.read_sample([first, second], weight="w", **KEYS)
         assert both.rows.dropped[COPY] == copies
         assert gamma.fit_gamma(both, model).error("gamma") == pytest.approx(expected, rel=0.04)
+
+
+def test_a_few_copies_are_found_where_float32_has_coincidences():
+    """As in a sample of many millions, whose rows lie as close as these."""
+    columns = np.random.default_rng(0).uniform(1, 1.001, (2, 30_000))
+    rows = np.append(np.arange(30_000), np.arange(200))
+    assert np.flatnonzero(copies_by_value(list(columns[:, rows]), np.arange(len(rows)), "")).tolist() == list(
+        range(30_000, 30_200)
+    )
 
 
 def test_job_files_and_their_merged_file_give_the_error_of_one(b0_folder):

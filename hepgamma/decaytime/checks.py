@@ -22,6 +22,7 @@ from hepgamma.validity import VALID, Validity
 # A resolution function is never quite right, and that alone can pass for this much background of each kind.
 _PROMPT_TOLERANCE, _UNMIXED_TOLERANCE = 0.003, 0.01
 _PROMPT_WIDTH = 1.3  # in units of each event's σ
+_NARROWER = 0.6  # the logistic's scale, in units of τ
 _MAX_R_MISMATCH = 0.2  # the share of events that would have to change their r bin
 _SUBTRACT = "Subtract it with delta_e, or give sWeights as `weight`."
 
@@ -58,11 +59,16 @@ def judge_tags(sample: TimeSample, calibration: Calibration) -> Validity:
 
 
 def lifetime_pull(sample: TimeSample, model: TimeModel, blocks: Sequence[Rows]) -> float:
-    """By about how many errors a fit of τ would move it. This takes one step in τ, where that fit takes many."""
-    longer = model.with_values({"tau": 1.001 * model.mixing.tau})
-    # The rows remember their last model, so the one that the next fit needs comes second.
-    after, before = (_densities("untagged", one, blocks, len(sample)) for one in (longer, model))
-    pulls = sample.event_weights * np.log(after / before)
+    """By about how many errors the sample is narrower than the model. It needs no convolution for another τ.
+
+    If the model is right, any other density over the model's has a mean of 1. This one is a narrower logistic.
+    """
+    from scipy.special import expit
+
+    scale = _NARROWER * model.mixing.tau
+    below = expit(sample.dt / scale)
+    narrow = below * (1 - below) / (scale * np.ptp(expit(np.divide(sample.dt_range, scale))))
+    pulls = sample.event_weights * (narrow / _densities("untagged", model, blocks, len(sample)) - 1)
     return float(pulls.sum() / np.linalg.norm(by_event(pulls, sample.event)))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,8 @@ LABELS = ("row", "event", "rank", "place")
 """The columns that say where a row came from, and not what it holds."""
 _MAX_CANDIDATES = 300
 _NEGLIGIBLE_CHANCE, _SMALL_CHANCE = 1e-3, 0.1  # pairs of rows that agree by chance, in a whole sample
-_FEW_REPEATS = 8
+_FEW_REPEATS, _HARMLESS_SHARE = 8, 1e-3
+_ROWS_FOR_CHANCE = 200_000
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads neighbouring numbers evenly
 
 
@@ -77,15 +78,18 @@ def each_event_once(
     """
     if "event" in columns and _has_repeats(columns["event"]):
         columns = columns | {"event": _credible(columns["event"])}
-        is_copy = _repeated(row_hashes([columns["event"], *_contents(columns)])) & (columns["event"] != NO_EVENT)
+        is_copy = _repeated(row_hashes([columns["event"], *_in_float32(_contents(columns))])) & (
+            columns["event"] != NO_EVENT
+        )
         columns = rows.drop_copies(columns, is_copy)
-    if _has_repeats(row_hashes(_contents(columns, measured))):
-        columns = rows.drop_copies(columns, copies_by_value(_contents(columns), source))
-        position = _contents(columns, measured)
-        places = row_hashes(position)
-        is_repeat = _repeated(places)
-        if np.count_nonzero(is_repeat) > _FEW_REPEATS and _are_precise(position, is_repeat):
+    position = [columns[name] for name in measured]
+    places = row_hashes(_in_float32(position))
+    if len(suspects := _sharing_rows(places)):
+        is_copy = copies_by_value(_contents(columns), suspects, source)
+        is_again = _repeats_among(_in_float32(position), suspects[~is_copy[suspects]], len(places))
+        if np.count_nonzero(is_again) > _FEW_REPEATS and _are_precise(_in_float32(position), is_again | is_copy):
             columns = columns | {"place": places}
+        columns = rows.drop_copies(columns, is_copy)
     if "rank" in columns:
         columns = rows.select(columns, _is_best(columns, source), NOT_BEST)
     return columns
@@ -106,8 +110,8 @@ def group_candidates(columns: Mapping[str, Array], rows: RowCounts) -> Array | N
     return events
 
 
-def copies_by_value(columns: list[Array], source: str) -> Array:
-    """Which rows repeat an earlier one in all columns, other than by chance.
+def copies_by_value(columns: list[Array], suspects: Array, source: str) -> Array:
+    """Which rows repeat an earlier one in all columns, other than by chance. Only the rows `suspects` can.
 
     Precise columns never agree by chance. In rounded ones some rows do, and none of those can be called a copy. There
     it is only tested whether equal rows are more frequent than rows that differ by one step of the rounding.
@@ -115,23 +119,26 @@ def copies_by_value(columns: list[Array], source: str) -> Array:
     Raises:
         InputError: If they are.
     """
-    hashes = row_hashes(columns)
-    if not _has_repeats(hashes):
-        return np.zeros(len(hashes), bool)
-    is_repeat = _repeated(hashes)
-    if _are_precise(columns, is_repeat):
+    count = len(columns[0])
+    is_repeat = _repeats_among(_in_float32(columns), suspects, count)
+    if not is_repeat.any() or _are_precise(_in_float32(columns), is_repeat):
         return is_repeat
-    if np.count_nonzero(is_repeat) <= _FEW_REPEATS:
-        return np.zeros(len(hashes), bool)
+    # In millions of rows some agree in float32 by chance, and only the further digits can tell.
+    is_exact = _repeats_among(columns, suspects, count)
+    if is_exact.any() and _are_precise(columns, is_exact):
+        return is_exact
+    if np.count_nonzero(is_repeat) <= _FEW_REPEATS + _HARMLESS_SHARE * count:
+        return np.zeros(count, bool)
 
-    finest = int(np.argmin([_equal_pairs(values[~is_repeat]) for values in columns]))
-    equal, by_chance = _equal_pairs(hashes), _pairs_by_chance(columns, finest)
+    rounded = list(_in_float32(columns))
+    finest = int(np.argmin([_equal_pairs(values[~is_repeat]) for values in rounded]))
+    equal, by_chance = _equal_pairs(row_hashes(rounded)), _pairs_by_chance(rounded, finest)
     if _is_excess(equal, by_chance):
         raise InputError(
             f"{source} has {equal:,} pairs of equal rows, where its rounding explains {by_chance:,.0f}, so events "
             "would count twice. Leave out the files that repeat others, or give the event numbers as `event`."
         )
-    return np.zeros(len(hashes), bool)
+    return np.zeros(count, bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,18 +185,34 @@ class EventSketch:
         return cls(numbers[1:], int(numbers[0]))
 
 
-def _contents(columns: Mapping[str, Array], names: Iterable[str] | None = None) -> list[Array]:
-    """The named columns, or all but the labels. They are in float32, since a copy may have been saved so."""
-    with np.errstate(over="ignore"):
-        return [columns[name].astype(np.float32) for name in names or columns if name not in LABELS]
+def _contents(columns: Mapping[str, Array]) -> list[Array]:
+    return [values for name, values in columns.items() if name not in LABELS]
 
 
-def _are_precise(columns: list[Array], is_repeat: Array) -> bool:
+def _in_float32(columns: Iterable[Array]) -> Iterator[Array]:
+    """As a copy may have been saved; one column at a time, to spare memory."""
+    for values in columns:
+        with np.errstate(over="ignore"):
+            rounded = values.astype(np.float32)
+        yield rounded
+
+
+def _repeats_among(columns: Iterable[Array], rows: Array, count: int) -> Array:
+    """A mask over all `count` rows, of those among `rows` that agree with an earlier one of them."""
+    is_repeat = np.zeros(count, bool)
+    is_repeat[rows] = _repeated(row_hashes(values[rows] for values in columns))
+    return is_repeat
+
+
+def _are_precise(columns: Iterable[Array], is_repeat: Array) -> bool:
     """Whether these columns are too precise for their repeats to be chance."""
-    all_pairs = max(math.comb(int(np.count_nonzero(~is_repeat)), 2), 1)
-    chances = [min((_equal_pairs(values[~is_repeat]) + 1) / all_pairs, 1) for values in columns]
-    is_many = np.count_nonzero(is_repeat) > _FEW_REPEATS
-    return all_pairs * math.prod(chances) < (_SMALL_CHANCE if is_many else _NEGLIGIBLE_CHANCE)
+    repeats = int(np.count_nonzero(is_repeat))
+    some = slice(None, None, len(is_repeat) // _ROWS_FOR_CHANCE + 1)
+    is_first = ~is_repeat[some]
+    pairs_tried = max(math.comb(int(np.count_nonzero(is_first)), 2), 1)
+    chances = [min((_equal_pairs(values[some][is_first]) + 1) / pairs_tried, 1) for values in columns]
+    by_chance = math.comb(len(is_repeat) - repeats, 2) * math.prod(chances)
+    return by_chance < (_SMALL_CHANCE if repeats > _FEW_REPEATS else _NEGLIGIBLE_CHANCE)
 
 
 def _event_of_each_place(places: Array, events: Array | None) -> Array:
@@ -228,13 +251,20 @@ def _has_repeats(values: Array) -> bool:
     return bool(np.any(ordered[1:] == ordered[:-1]))
 
 
-def _repeated(values: Array) -> Array:
-    """Which values have occurred in an earlier row."""
-    # A plain sort is far quicker than one that keeps track of the rows, so only the rows concerned get the latter.
+def _sharing_rows(values: Array) -> Array:
+    """The rows whose value occurs more than once. A plain sort finds them far sooner than one that tracks the rows."""
     ordered = np.sort(values)
     frequent = ordered[1:][ordered[1:] == ordered[:-1]]
-    is_repeat = np.isin(values, frequent)
-    rows = np.flatnonzero(is_repeat)
+    if not len(frequent):
+        return np.empty(0, int)
+    return np.flatnonzero(frequent.take(np.searchsorted(frequent, values), mode="clip") == values)
+
+
+def _repeated(values: Array) -> Array:
+    """Which values have occurred in an earlier row."""
+    rows = _sharing_rows(values)
+    is_repeat = np.zeros(len(values), bool)
+    is_repeat[rows] = True
     is_repeat[rows[np.unique(values[rows], return_index=True)[1]]] = False
     return is_repeat
 
