@@ -72,17 +72,20 @@ def _share_of(part: BEvents, inputs: CharmInputs, charge: int, xy: Array) -> Fla
         return signal, flat, np.vstack([np.ones(len(flat)), numerators / (signal + _TYPICAL_SHARE * flat)])
 
     signal, flat, at_nodes = evaluate(_NODES)
-    # The expected change of each function's mean, for a change of the normalisation, of x and of y.
-    changes = np.vstack([signal, at_nodes[1:3] * (signal + _TYPICAL_SHARE * flat)]) @ at_nodes.T
+    # How each function's mean changes with the normalisation, with x and with y. One mixture of them changes with none.
+    rate_changes = np.vstack([signal, at_nodes[1:3] * (signal + _TYPICAL_SHARE * flat)])
+    changes = rate_changes @ at_nodes.T
     mixture = np.append(-np.linalg.solve(changes[:, :3], changes[:, 3]), 1)
+    # Its mean is 0 for the signal, and this for flat events.
     sensitivity = np.average(mixture @ at_nodes, weights=flat)
 
-    pulls = part.weights * (mixture @ evaluate(SQUARE_GRID.cell_of(part.points))[2]) / part.weights.sum()
+    _, _, at_events = evaluate(SQUARE_GRID.cell_of(part.points))
+    pulls = part.weights * (mixture @ at_events) / part.weights.sum()
     size = effective_size(part.weights, part.events)
+    observed_variance = np.sum(by_event(pulls, part.events) ** 2)
+    expected_variance = np.average((mixture @ at_nodes) ** 2, weights=signal) / size
     # A small sample may have no event in a valley, and then shows too little spread.
-    variance = max(
-        np.sum(by_event(pulls, part.events) ** 2), np.average((mixture @ at_nodes) ** 2, weights=signal) / size
-    )
+    variance = max(observed_variance, expected_variance)
     variance *= 1 + size / inputs.provenance.get("flavor_size", np.inf)
     return FlatShare(float(pulls.sum() / sensitivity), math.sqrt(variance) / abs(sensitivity))
 

@@ -78,10 +78,8 @@ def each_event_once(
     """
     if "event" in columns and _has_repeats(columns["event"]):
         columns = columns | {"event": _credible(columns["event"])}
-        is_copy = _repeated(row_hashes([columns["event"], *_in_float32(_contents(columns))])) & (
-            columns["event"] != NO_EVENT
-        )
-        columns = rows.drop_copies(columns, is_copy)
+        is_repeat = _repeated(row_hashes([columns["event"], *_in_float32(_contents(columns))]))
+        columns = rows.drop_copies(columns, is_repeat & (columns["event"] != NO_EVENT))
     position = [columns[name] for name in measured]
     places = row_hashes(_in_float32(position))
     if len(suspects := _sharing_rows(places)):
