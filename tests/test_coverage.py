@@ -8,7 +8,8 @@ import pytest
 from hepgamma import gamma, simulate
 from hepgamma.gamma.rates import nearest_equivalent
 
-pytestmark = pytest.mark.slow
+# Among hundreds of toys, a few fail a test by chance.
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hepgamma.ResultWarning")]
 TRUTH = np.array([0.1, np.radians(130), np.radians(70)])
 
 
