@@ -33,8 +33,13 @@ _MIXING_KEYS = {"tau", "delta_m", "b_motion"}
 _CALIBRATION_KEYS = {"r_edges", "mistag", "a_sig", "binned", "fit_delta_m"}
 # What only `hepgamma calibrate` uses.
 _CALIBRATE_ONLY = (
-    *("model.a_sig", "model.binned", "model.sigma_bins", "model.fit_delta_m"),
-    *("data.columns.q_sig", "simulation.misid", "simulation.bb"),
+    "model.a_sig",
+    "model.binned",
+    "model.sigma_bins",
+    "model.fit_delta_m",
+    "data.columns.q_sig",
+    "simulation.misid",
+    "simulation.bb",
 )
 
 
@@ -129,9 +134,8 @@ class Stage:
             candidates.delta_e, sample.weights, candidates.sideband, candidates.is_replica, sample.event
         )
         progress("Fitting ΔE", 1)
-        return replace(
-            sample, weights=subtraction.weights, validity=sample.validity + subtraction.validity
-        ), subtraction
+        weighted = replace(sample, weights=subtraction.weights, validity=sample.validity + subtraction.validity)
+        return weighted, subtraction
 
 
 class CalibrationStage(Stage):

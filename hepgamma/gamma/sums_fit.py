@@ -75,8 +75,11 @@ def fit_sums(sums: Sequence[Sums], weights: Sequence[Weights], flat_means: Seque
     # It starts from the fitted means, because the measured ones would share their noise with the residuals.
     moves = []
     for one, whiten, (gap, _) in zip(sums, whitening, problem.linearized(point), strict=True):
-        is_dk = one.role.kind == "dk"
-        moves.append(whiten @ (flat_means[one.fold % len(weights)] - one.means - gap) if is_dk else np.zeros(len(gap)))
+        if one.role.kind == "dk":
+            fitted_means = one.means + gap
+            moves.append(whiten @ (flat_means[one.fold % len(weights)] - fitted_means))
+        else:
+            moves.append(np.zeros(len(gap)))
     background = np.concatenate(moves)
     return Solution(estimate, goodness, _share_along(background, residuals, fitted))
 

@@ -16,7 +16,7 @@ from hepgamma.dalitz.sample import DalitzSample, DoubleTags
 from hepgamma.errors import InputError
 from hepgamma.gamma.mass_fit import B_MASS, MASS_RANGE, Decay, MassShapes
 from hepgamma.io.rows import RowCounts
-from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, Seed, b_decays, checked_count
+from hepgamma.simulate.dalitz import DELTA_B, GAMMA, R_B, Seed, b_decays, checked_event_count
 
 XI = -0.0657 - 0.0112j
 """ξ of B → D π, as LHCb and BESIII measured it (arXiv:2604.05701)."""
@@ -42,7 +42,7 @@ def sloped_efficiency(along: float = 0.3, across: float = 0.1) -> Efficiency:
 
 def phase_space_decays(count: int, seed: Seed = 0, phase_space: PhaseSpace | None = None) -> DalitzSample:
     """Decays that are flat in the Dalitz plot, as a simulation for the efficiency has them."""
-    count = checked_count(count)
+    count = checked_event_count(count)
     space, rng, found = phase_space or PhaseSpace(), np.random.default_rng(seed), np.empty((2, 0))
     while found.shape[1] < count:
         tries = rng.uniform(*space.s_limits, (2, 3 * (count - found.shape[1])))
@@ -96,7 +96,7 @@ def b_candidates(
     """
     if not 0 <= background <= MAX_BACKGROUND:
         raise InputError(f"The background's share runs from 0 to {MAX_BACKGROUND}, and cannot be {background:g}.")
-    count = checked_count(count)
+    count = checked_event_count(count)
     rng, grid = np.random.default_rng(seed), np.linspace(*MASS_RANGE, 2601)
     densities = MassShapes().densities(grid, decay)
     in_window = densities[:, np.abs(grid - B_MASS) < PEAK_WINDOW].sum(axis=1) / densities.sum(axis=1)

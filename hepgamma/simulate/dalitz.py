@@ -21,7 +21,7 @@ R_B, DELTA_B, GAMMA = 0.1, math.radians(130), math.radians(70)
 """The flow paper's benchmark."""
 
 
-def checked_count(count: float) -> int:
+def checked_event_count(count: float) -> int:
     """A number of events, which may be written as 1e5."""
     if not (isinstance(count, Real) and 0 <= count < math.inf and count == int(count)):
         raise InputError(f"The number of events is a whole number that is not negative, and cannot be {count!r}.")
@@ -30,7 +30,7 @@ def checked_count(count: float) -> int:
 
 def flavor_tags(model: CharmInputs, count: int, seed: Seed = 0) -> DalitzSample:
     """D0 and anti-D0 decays, each with probability ½."""
-    count, rng = checked_count(count), np.random.default_rng(seed)
+    count, rng = checked_event_count(count), np.random.default_rng(seed)
     points, sign = model.sample(flavor_rate, count, rng), rng.choice(np.array([1, -1], dtype=np.int8), count)
     return _sample(model, np.where(sign[:, None] > 0, points, mirror(points)), sign)
 
@@ -39,13 +39,15 @@ def cp_tags(model: CharmInputs, cp: float, count: int, seed: Seed = 0) -> Dalitz
     """Decays of a D that is itself CP-even (`cp=+1`) or CP-odd (−1). A tag of CP-even fraction F₊ gives 1 − 2F₊."""
     if not -1 <= cp <= 1:
         raise InputError(f"cp runs from -1 to +1, and cannot be {cp!r}.")
-    return _sample(model, model.sample(partial(cp_rate, cp=cp), checked_count(count), np.random.default_rng(seed)))
+    return _sample(
+        model, model.sample(partial(cp_rate, cp=cp), checked_event_count(count), np.random.default_rng(seed))
+    )
 
 
 def double_tags(model: CharmInputs, count: int, seed: Seed = 0) -> DoubleTags:
     """The two D mesons of ψ(3770) events, row for row."""
     rng = np.random.default_rng(seed)
-    kept, missing = [np.empty((0, 2, 2))], checked_count(count)
+    kept, missing = [np.empty((0, 2, 2))], checked_event_count(count)
     while missing > 0:
         # Uncorrelated D0–anti-D0 pairs are the envelope: the coherent rate is at most twice theirs.
         tries = min(2 * missing + 1000, 1_000_000)
@@ -69,7 +71,7 @@ def b_decays(
     """`count` B± → D K± decays of each charge, in random order. Angles are in radians."""
     if not np.isfinite([r_b, delta_b, gamma]).all():
         raise InputError(f"r_b, delta_b and gamma must be finite, and are {r_b}, {delta_b} and {gamma}.")
-    count, rng = checked_count(count), np.random.default_rng(seed)
+    count, rng = checked_event_count(count), np.random.default_rng(seed)
     points = []
     for charge in CHARGES:
         x, y = to_cartesian(r_b, delta_b, gamma, charge)

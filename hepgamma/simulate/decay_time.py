@@ -15,7 +15,7 @@ from hepgamma.decaytime.convolution import Mixing
 from hepgamma.decaytime.model import TimeModel
 from hepgamma.decaytime.sampling import draw_events, measure
 from hepgamma.decaytime.selection import B0_MASS, DELTA_E_RANGES, MIN_MBC, SIDEBAND
-from hepgamma.simulate.dalitz import checked_count
+from hepgamma.simulate.dalitz import checked_event_count
 
 S, C = 0.724, -0.035
 """The GFlaT paper's result, which serves as the default truth."""
@@ -60,7 +60,7 @@ def b0_candidates(
     proportions, with Poisson scatter; their shapes are illustrative. D π comes with an M_bc sideband.
     """
     rng, mode, truth = np.random.default_rng(seed), MODES[channel], truth or default_truth()
-    count = mode.signal if count is None else checked_count(count)
+    count = mode.signal if count is None else checked_event_count(count)
     scale = background * count / mode.signal
     misid = rng.binomial(count, mode.misid_share * background)
     sizes = [(SIGNAL, count - misid), (MISID, misid), (BB, rng.poisson(scale * mode.bb))]
